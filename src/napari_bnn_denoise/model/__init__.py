@@ -1,0 +1,1 @@
+"""The networks, their inputs and their masks. Imports only torch and safetensors."""

@@ -1,0 +1,47 @@
+"""Cheap smoothing of (N, C, H, W) tensors, at a cost that does not grow with its width."""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+
+def box(image: Tensor) -> Tensor:
+    """Mean over 3 × 3 pixels."""
+    padded = F.pad(image, (1, 1, 1, 1), mode="replicate")
+    rows = padded[..., :-2, :] + padded[..., 1:-1, :] + padded[..., 2:, :]
+    return (rows[..., :-2] + rows[..., 1:-1] + rows[..., 2:]) / 9
+
+
+def enlarge(image: Tensor, factor: int) -> Tensor:
+    return F.interpolate(image, scale_factor=factor, mode="bilinear")
+
+
+def spread(image: Tensor, block: int) -> Tensor:
+    """A bell-shaped blur with a standard deviation of about 1.1 blocks."""
+    coarse = box(F.avg_pool2d(image, block))
+    return enlarge(box(enlarge(coarse, 2)), block // 2)
+
+
+def local_mean(image: Tensor, weight: Tensor, block: int) -> Tensor:
+    """`spread` over the pixels that have weight; zero where there are none in reach."""
+    return spread(image * weight, block) / spread(weight, block).clamp_min(1e-6)
+
+
+def fine_band(image: Tensor) -> Tensor:
+    return image - box(box(image))
+
+
+def fill(image: Tensor, known: Tensor, fallback: Tensor) -> Tensor:
+    """Replace each unknown pixel by the mean of its known 3 × 3 neighbours.
+
+    Inside a larger hole the mean of a wider ring takes over, and then `fallback`.
+    """
+    near = box(torch.cat([(image - fallback) * known, known], 1))
+    total, count = (near + 0.01 * box(box(near))).chunk(2, 1)
+    return torch.lerp(fallback + total / (count + 1e-5), image, known)
+
+
+def compress(value: Tensor, knee: float) -> Tensor:
+    """Linear up to `knee` and logarithmic beyond, so that one bright spot cannot flood a network."""
+    inside = value.clamp(-knee, knee)
+    return inside * (1 + torch.log(value.abs().clamp_min(knee) / knee))

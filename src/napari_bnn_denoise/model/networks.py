@@ -1,0 +1,187 @@
+"""VDN's two networks (Yue et al. 2019): S-Net maps the noise and D-Net removes it.
+
+Both see only differences divided by a local scale, so they follow any gain and offset, and
+bfloat16 never holds an absolute intensity. Image sides must be multiples of `GRID`.
+"""
+
+from typing import NamedTuple
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from .filters import compress, enlarge, fill, fine_band, local_mean, spread
+
+GRID = 8
+CONTEXTS = 4
+LAGS = ((0, 1), (1, 0), (1, 1), (0, 2), (2, 0), (0, 3), (3, 0))  # (rows, columns)
+NOISE_WINDOW = 7  # VDN's p
+FLOOR = 0.02  # of the mean size of a plane's finest band
+
+
+class Planes(NamedTuple):
+    """Planes to denoise, each with the planes around it."""
+
+    values: Tensor  # (N, 1, H, W)
+    valid: Tensor  # (N, 1, H, W), 1 or 0
+    context: Tensor  # (N, CONTEXTS, H, W); equal to `values` where it is unknown
+    counts: Tensor  # (N, CONTEXTS): planes averaged into each context, 0 if it is absent
+    floor: Tensor  # (N, 1, 1, 1): the smallest amplitude that is taken for noise
+
+    def without(self, hidden: Tensor) -> "Planes":
+        """Hide pixels from both networks, and in the contexts, which may share their noise.
+
+        Hiding them from D-Net alone is not enough: it learns to read them off the local mean and σ.
+        """
+        return self._replace(valid=self.valid * (1 - hidden))
+
+
+class Noise(NamedTuple):
+    """S-Net's inverse-gamma posterior over σ², and the noise's correlation at `LAGS`."""
+
+    alpha: Tensor
+    log_beta: Tensor
+    correlation: Tensor
+
+    @property
+    def variance(self) -> Tensor:
+        return self.log_beta.exp() / (self.alpha + 1)
+
+
+class Evidence(NamedTuple):
+    """All that D-Net is told. The maps are stacked so that one call crops or flips them."""
+
+    maps: Tensor  # values, valid, local mean, local σ, slope of σ, then the contexts' offsets
+    traits: Tensor  # the noise's correlation, then the contexts' weights
+
+    @property
+    def values(self) -> Tensor:
+        return self.maps[:, :1]
+
+    @property
+    def valid(self) -> Tensor:
+        return self.maps[:, 1:2]
+
+    @property
+    def scale(self) -> Tensor:
+        return self.maps[:, 3:4]
+
+
+class Estimate(NamedTuple):
+    """D-Net's answer. The variances are logarithms, in units of the squared local scale."""
+
+    mean: Tensor
+    log_error: Tensor  # variance of the mean's error
+    log_latent: Tensor  # VDN's m² over its prior's ε₀²; no error bar
+
+
+def centre(planes: Planes) -> tuple[Tensor, Tensor]:
+    """The values with invalid pixels filled, and their local mean."""
+    base = local_mean(planes.values, planes.valid, GRID)
+    return fill(planes.values, planes.valid, base), base
+
+
+def gather(planes: Planes, noise_variance: Tensor, correlation: Tensor) -> Evidence:
+    """Describe planes to D-Net."""
+    values, base = centre(planes)
+    scale = torch.maximum(local_mean(noise_variance.sqrt(), planes.valid, 4), 0.1 * planes.floor)
+    slope = torch.log(scale / spread(scale, GRID))
+    offsets = (planes.context - values) * (planes.counts > 0)[..., None, None]
+    offsets = (offsets - local_mean(offsets, planes.valid, GRID)) * planes.valid
+    weights = (planes.counts > 0) * (1 + planes.counts.clamp_min(1).log()) / 2
+    maps = torch.cat([values, planes.valid, base, scale, slope, offsets], 1)
+    return Evidence(maps, torch.cat([3 * correlation, weights], 1))
+
+
+def _conv(inputs: int, outputs: int, size: int = 3, stride: int = 1) -> nn.Conv2d:
+    return nn.Conv2d(inputs, outputs, size, stride, padding=(size - 1) // 2)
+
+
+def _fold(channels: list[Tensor]) -> Tensor:
+    """Trade resolution for channels, which quarters the cost of the first level."""
+    return F.pixel_unshuffle(torch.cat(channels, 1), 2).contiguous(memory_format=torch.channels_last)
+
+
+class _Residual(nn.Module):
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.first, self.second = _conv(width, width), _conv(width, width)
+
+    def forward(self, features: Tensor) -> Tensor:
+        return features + self.second(self.first(features).relu_())
+
+
+class SNet(nn.Module):
+    def __init__(self) -> None:
+        super().__init__()
+        self.fine = _conv(12, 32)
+        self.down = _conv(32, 32, 2, 2)
+        self.middle = _Residual(32)
+        self.coarse = nn.Sequential(_conv(32, 32, 2, 2), _Residual(32), _Residual(32))
+        self.pooled = _conv(32, len(LAGS) + 1, 1)
+        self.merge = _conv(32, 32)
+        self.mix = _conv(32, 32, 1)
+        self.head = _conv(32, 2, 1)
+
+    def forward(self, planes: Planes) -> Noise:
+        values, base = centre(planes)
+        fine = fine_band(values)
+        size = fine.abs()
+        amplitude = local_mean(size, planes.valid, 4) + 0.25 * local_mean(size, planes.valid, GRID) + planes.floor
+        bands = [compress(fine / amplitude, 4), compress((values - base) / amplitude, 4) / 2]
+        top = self.fine(_fold([*bands, 1 - planes.valid])).relu_()
+        middle = self.middle(self.down(top))
+        coarse = self.coarse(middle)
+        middle = self.merge(middle + F.interpolate(coarse, scale_factor=2))
+        top = self.mix(top + F.interpolate(middle, scale_factor=2)).relu_()
+        shape, level = enlarge(self.head(top).float().contiguous(), 2).chunk(2, 1)
+
+        # Each place votes on the correlation, with a weight: flat places know best.
+        votes = self.pooled(coarse).float()
+        say = votes[:, :1].sigmoid() * F.avg_pool2d(planes.valid, GRID) ** 4 + 1e-6
+        correlation = (votes[:, 1:] * say).sum((2, 3)) / say.sum((2, 3))
+
+        alpha = NOISE_WINDOW**2 / 2 * (0.1 * shape).clamp(-2, 2).exp()
+        log_variance = (2 * level).clamp(-12, 8) + 2 * amplitude.log()
+        return Noise(alpha, log_variance + torch.log1p(alpha), correlation / 4)
+
+
+class DNet(nn.Module):
+    """A residual U-Net at a half, a quarter and an eighth of the resolution."""
+
+    def __init__(self, widths: tuple[int, int, int] = (48, 64, 96)) -> None:
+        super().__init__()
+        top, middle, low = self.widths = widths
+        self.traits = nn.Linear(len(LAGS) + CONTEXTS, top + middle + low)
+        self.stem = _conv(4 * (4 + CONTEXTS), top)
+        self.enter_top, self.leave_top = _Residual(top), _Residual(top)
+        self.enter_middle, self.leave_middle = _Residual(middle), _Residual(middle)
+        self.bottom = nn.Sequential(_Residual(low), _Residual(low))
+        self.to_middle, self.to_low = _conv(top, middle, 2, 2), _conv(middle, low, 2, 2)
+        self.from_low, self.from_middle = _conv(low, middle, 1), _conv(middle, top, 1)
+        self.head = _conv(top, 16)
+
+    def forward(self, evidence: Evidence) -> Estimate:
+        values, valid, base, scale, slope, offsets = evidence.maps.split([1] * 5 + [CONTEXTS], 1)
+        fine = fine_band(values)
+        wide = compress((values - base) / scale, 6) / 2
+        inputs = [compress(fine / scale, 6), wide, 1 - valid, 2 * slope, compress(offsets / scale, 4) / 2]
+
+        for_top, for_middle, for_low = self.traits(evidence.traits)[..., None, None].split(self.widths, 1)
+        top = self.enter_top(self.stem(_fold(inputs)) + for_top)
+        middle = self.enter_middle(self.to_middle(top) + for_middle)
+        low = self.bottom(self.to_low(middle) + for_low)
+        middle = self.leave_middle(middle + F.interpolate(self.from_low(low), scale_factor=2))
+        top = self.leave_top(top + F.interpolate(self.from_middle(middle), scale_factor=2))
+        outputs = F.pixel_shuffle(self.head(top).float().contiguous(), 2)
+
+        # The gate drops the finest band exactly, however far a lone photon towers over σ.
+        step, gate, log_error, log_latent = outputs.chunk(4, 1)
+        mean = values + scale * step - gate.sigmoid() * fine
+        return Estimate(mean, (2 * log_error - 2).clamp(-10, 10), log_latent.clamp(-5, 5))
+
+
+class VDN(nn.Module):
+    def __init__(self, widths: tuple[int, int, int] = (48, 64, 96)) -> None:
+        super().__init__()
+        self.s_net, self.d_net = SNet(), DNet(widths)

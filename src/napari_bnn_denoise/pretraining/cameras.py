@@ -1,0 +1,147 @@
+"""Detectors: from clean scenes to noisy planes, and the mean that endless exposures would give."""
+
+import math
+from typing import NamedTuple
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from .dice import Dice
+from .specimens import filtered, frequencies, gaussian_transfer
+
+
+class Exposure(NamedTuple):
+    noisy: Tensor  # (N, planes, H, W)
+    truth: Tensor  # (N, 1, H, W): the expected value of the first plane
+
+
+def expose(dice: Dice, scene: Tensor, frames: Tensor, photographic: bool) -> Exposure:
+    """Record a scene. `frames` (N, planes, 1, 1) says how many exposures each plane averages."""
+    count, _, side, _ = scene.shape
+    each = (count, 1, 1, 1)
+    if photographic:
+        signal, noise, variance = _additive(dice, scene, frames)
+        may_clip_low = torch.ones(each, device=dice.device)
+    else:
+        signal, noise, variance, may_clip_low = _photons(dice, scene, frames)
+    typical = variance.mean((1, 2, 3), keepdim=True).sqrt()
+
+    if scene.shape[1] > 1:
+        noise = _share(dice, noise, typical)
+    if dice.toss(0.2 if photographic else 0.36):
+        if dice.toss(0.4):
+            sites, transfer, blotches = _demosaic(dice, count, side)
+            noise = filtered(noise * sites, transfer * blotches)
+        else:
+            transfer = _crosstalk(dice, count, side)
+            noise = filtered(noise, transfer)
+        signal = filtered(signal, transfer)
+        kept = noise[:, :1].square().mean((1, 2, 3), keepdim=True) / typical**2
+        variance, typical = variance * kept, typical * kept.sqrt()
+
+    stripes = typical * dice.log_uniform(0.03, 0.4, *each) * dice.chance(0.07, *each)
+    rows = dice.normal(count, scene.shape[1], side, 1) / frames.sqrt()
+    noise = noise + stripes * (rows if dice.toss(0.5) else dice.normal(count, 1, 1, side))
+    hot = (dice.uniform(0, 1, count, 1, side, side) < 1e-3 * dice.chance(0.03, *each)) * typical
+    noisy = signal + noise + hot * dice.uniform(4, 12, *each)
+
+    step = typical * dice.log_uniform(0.1, 1.5, *each) / frames
+    noisy = torch.lerp(noisy, (noisy / step).round() * step, dice.chance(0.25, *each) * may_clip_low)
+    return _clip(dice, Exposure(noisy, signal[:, :1]), variance.sqrt(), may_clip_low)
+
+
+def _photons(dice: Dice, scene: Tensor, frames: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    """Shot noise, the random gain of a multiplier, and read noise; all in photons."""
+    each = (len(scene), 1, 1, 1)
+    usual = torch.exp(math.log(20) + 1.3 * dice.normal(*each))
+    peak = torch.lerp(usual, dice.log_uniform(0.2, 5000, *each), dice.chance(0.25, *each))
+    signal = scene * peak
+    counted = dice.poisson(signal * frames) / frames
+    excess = dice.chance(0.45, *each) * dice.uniform(0.05, 0.6, *each)
+    read = (dice.chance(0.85, *each) * dice.log_uniform(0.03, 3, *each)) ** 2
+    read = read + dice.chance(0.15, *each) * peak * dice.log_uniform(0.3, 10, *each)
+    jitter = excess / (counted * frames).clamp_min(1).sqrt()
+    gain = torch.exp(jitter * (dice.normal(*scene.shape) - jitter / 2))
+    noise = counted * gain - signal + (read / frames).sqrt() * dice.normal(*scene.shape)
+    variance = signal[:, :1] * (1 + excess**2) + read
+    return signal, noise, variance, (variance.amin((1, 2, 3), keepdim=True) > 2).float()
+
+
+def _additive(dice: Dice, scene: Tensor, frames: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """Gaussian noise whose level may drift across the picture or grow with brightness."""
+    count, _, side, _ = scene.shape
+    each = (count, 1, 1, 1)
+    drift = F.interpolate(dice.normal(count, 1, 3, 3), size=side, mode="bicubic")
+    variance = dice.log_uniform(0.012, 0.35, *each) ** 2 * torch.exp(0.7 * drift * dice.chance(0.3, *each))
+    variance = variance * torch.lerp(torch.ones_like(drift), 0.2 + 2 * scene[:, :1].abs(), dice.chance(0.25, *each))
+    return scene, (variance / frames).sqrt() * dice.normal(*scene.shape), variance
+
+
+def _share(dice: Dice, noise: Tensor, typical: Tensor) -> Tensor:
+    """Noise common to all planes: a sensor's fixed offsets, mixed colours or repeated frames."""
+    count, _, side, _ = noise.shape
+    each = (count, 1, 1, 1)
+    fixed = dice.chance(0.2, *each) * dice.log_uniform(0.1, 1.2, *each) * typical * dice.normal(count, 1, side, side)
+    return (
+        torch.lerp(noise, noise[:, :1], dice.chance(0.08, *each) * dice.uniform(0.2, 1.2, *each).clamp_max(1)) + fixed
+    )
+
+
+def _crosstalk(dice: Dice, count: int, side: int) -> Tensor:
+    """Transfer functions of scanner lag, interpolation, blur and sharpening."""
+    each = (count, 1, 1, 1)
+    rows, columns = frequencies(side, dice.device)
+    kind = dice.host.random()
+    if kind < 0.3:
+        lag = dice.uniform(-0.12, 0.65, *each)
+        delay = torch.exp(-2j * math.pi * (columns if dice.toss(0.7) else rows))
+        return ((1 - lag) / (1 - lag * delay)).abs()
+    if kind < 0.55:
+        down, right = dice.uniform(0, 0.5, 2, *each)
+        return (
+            (1 - down + down * torch.exp(2j * math.pi * rows)) * (1 - right + right * torch.exp(2j * math.pi * columns))
+        ).abs()
+    sd = dice.log_uniform(0.3, 1.1, *each)
+    core = gaussian_transfer(side, sd, dice.device)
+    skirt = gaussian_transfer(side, sd + dice.uniform(0.4, 1.3, *each), dice.device)
+    return torch.lerp(core, skirt, dice.chance(0.7, *each) * dice.uniform(-0.6, 0.6, *each))
+
+
+def _demosaic(dice: Dice, count: int, side: int) -> tuple[Tensor, Tensor, Tensor]:
+    """One colour of a Bayer camera.
+
+    Returns the weight of each site of the mosaic, the filter that fills in between them, and the
+    boost of coarse noise that smoothed colour differences leave.
+    """
+    each = (count, 1, 1, 1)
+    sites = dice.uniform(-0.3, 1, count, 1, 2, 2).clamp_min(0) ** dice.uniform(-2, 2, *each).relu() + 0.01
+    sites = sites / sites.square().mean((2, 3), keepdim=True).sqrt()
+    rows, columns = frequencies(side, dice.device)
+    tent = (torch.cos(math.pi * rows) * torch.cos(math.pi * columns)).abs() ** dice.uniform(1, 2.2, *each)
+    radius = torch.lerp(torch.hypot(rows, columns), 0.8 * (rows.abs() + columns.abs()), dice.uniform(0, 1, *each))
+    flat_top = 1 / (1 + (radius / dice.uniform(0.22, 0.4, *each)) ** dice.uniform(3, 7, *each))
+    transfer = torch.lerp(tent, flat_top, dice.uniform(-1, 2, *each).clamp(0, 1))
+    coarse = gaussian_transfer(side, dice.uniform(1.3, 3.5, *each), dice.device)
+    blotches = (1 + dice.chance(0.6, *each) * dice.uniform(0, 4, *each) * coarse).sqrt()
+    return sites.repeat(1, 1, side // 2, side // 2), transfer, blotches
+
+
+def _clip(dice: Dice, exposure: Exposure, sd: Tensor, may_clip_low: Tensor) -> Exposure:
+    """Clip some exposures. The truth becomes the clipped mean, as an average of frames would be."""
+    noisy, truth = exposure
+    each, planar = (len(noisy), 1, 1, 1), (1, 2, 3)
+    darkest, brightest = truth.amin(planar, keepdim=True), truth.amax(planar, keepdim=True)
+    quiet, loud = sd.amin(planar, keepdim=True), sd.amax(planar, keepdim=True)
+    low = darkest - quiet * dice.uniform(-0.3, 2, *each)
+    high = torch.lerp(darkest, brightest, dice.uniform(0.5, 1, *each)) + loud * dice.uniform(0, 2, *each)
+    clip_low, clip_high = dice.chance(0.15, *each) * may_clip_low, dice.chance(0.12, *each) * (loud < 0.4 * brightest)
+
+    def overshoot(beyond: Tensor) -> Tensor:
+        z = (beyond / sd).clamp_min(-6)
+        return sd * (z * torch.special.ndtr(z) + torch.exp(-0.5 * z.clamp_max(6) ** 2) / math.sqrt(2 * math.pi))
+
+    return Exposure(
+        noisy + clip_low * (low - noisy).relu() - clip_high * (noisy - high).relu(),
+        truth + clip_low * overshoot(low - truth) - clip_high * overshoot(truth - high),
+    )

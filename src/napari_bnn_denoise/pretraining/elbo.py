@@ -1,0 +1,68 @@
+"""VDN's evidence lower bound, per pixel and in closed form, and the loss built on it."""
+
+import math
+
+import torch
+from torch import Tensor
+
+from ..model.networks import NOISE_WINDOW, VDN, gather
+from .examples import Examples
+
+PRIOR_SHAPE = NOISE_WINDOW**2 / 2 - 1
+TIGHTNESS = 0.01  # ε₀² over an example's mean squared error
+
+
+def expected_log_likelihood(squared_residual: Tensor, latent: Tensor, alpha: Tensor, log_beta: Tensor) -> Tensor:
+    """E log N(y | z, σ²) for z ~ N(μ, latent) and σ² ~ IG(α, β), given (y − μ)²."""
+    precision = alpha * torch.exp(-log_beta)
+    return -0.5 * (math.log(2 * math.pi) + log_beta - alpha.digamma() + precision * (squared_residual + latent))
+
+
+def image_divergence(squared_error: Tensor, latent: Tensor, prior: Tensor) -> Tensor:
+    """KL(N(μ, latent) ‖ N(x, prior)), given (μ − x)²."""
+    ratio = latent / prior
+    return 0.5 * (squared_error / prior + ratio - ratio.log() - 1)
+
+
+def noise_divergence(alpha: Tensor, log_beta: Tensor, local_noise: Tensor) -> Tensor:
+    """KL(IG(α, β) ‖ IG(p²/2 − 1, p²ξ/2))."""
+    log_ratio = log_beta - torch.log(NOISE_WINDOW**2 / 2 * local_noise)
+    return (
+        (alpha - PRIOR_SHAPE) * alpha.digamma()
+        + math.lgamma(PRIOR_SHAPE)
+        - alpha.lgamma()
+        + PRIOR_SHAPE * log_ratio
+        + alpha * torch.expm1(-log_ratio)
+    )
+
+
+def pretraining_loss(vdn: VDN, batch: Examples, hidden: Tensor) -> tuple[Tensor, Tensor]:
+    """The negative ELBO, plus likelihoods for the error variance and the noise's correlation.
+
+    Also returns figures to watch: the error in dB of σ², and the other losses.
+    """
+    planes = batch.planes.without(hidden)
+    noise = vdn.s_net(planes)
+    hint = (noise.correlation.detach() + batch.correlation) / 2
+    evidence = gather(planes, noise.variance.detach(), hint)
+    estimate = vdn.d_net(evidence)
+
+    def average(term: Tensor) -> Tensor:
+        return (term * batch.valid).mean((1, 2, 3), keepdim=True)
+
+    # ε₀² follows each example's own error, so that a dB counts the same in all of them.
+    unit = evidence.scale.square()
+    error = (estimate.mean - batch.truth).square() / unit
+    mean_error = average(error.detach()) + 0.02
+    prior = TIGHTNESS * mean_error
+    latent = prior * estimate.log_latent.exp()
+    image_term = average(image_divergence(error, latent, prior))
+    noise_term = average(noise_divergence(noise.alpha, noise.log_beta, batch.local_noise))
+    residual = (batch.values - estimate.mean).square()
+    likelihood = average((1 - hidden) * expected_log_likelihood(residual, latent * unit, noise.alpha, noise.log_beta))
+
+    error_term = average(estimate.log_error + error.detach() * torch.exp(-estimate.log_error))
+    correlation_term = (noise.correlation - batch.correlation).square().add(1e-3).sqrt().mean()
+    loss = (image_term + noise_term - likelihood + 8 * error_term).mean() + 30 * correlation_term
+    figures = [10 * mean_error.log10().mean(), noise_term.mean(), error_term.mean(), correlation_term]
+    return loss, torch.stack(figures).detach()

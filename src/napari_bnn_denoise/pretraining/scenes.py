@@ -1,0 +1,93 @@
+"""Clean scenes: specimens seen through optics, with the planes before, after and beside them."""
+
+import math
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from . import specimens
+from .dice import Dice
+from .specimens import SIDE, filtered, frequencies, gaussian_transfer
+
+MARGIN = 8  # cut off at the end, because filters wrap around
+
+
+class Studio:
+    """Makes many scenes from a few specimens, each at a new place, angle and magnification."""
+
+    def __init__(self, dice: Dice, stains: int = 66, photographs: int = 16) -> None:
+        self.dice = dice
+        self.stains = torch.stack([specimens.stain(dice, kind) for kind in range(stains)])
+        self.photographs = torch.stack([specimens.dead_leaves(dice) for _ in range(photographs)])
+
+    def draw(self, count: int, side: int, contexts: int, photographic: bool) -> Tensor:
+        """(count, 1 + contexts, side, side) brightness of about 0 to 1; the first plane is the target."""
+        dice, each = self.dice, (count, 1, 1, 1)
+        bank = self.photographs if photographic else self.stains
+        main = self._view(bank, count, side, contexts, photographic)
+        second = self._view(self.stains, count, side, contexts, False)
+        scene = main + second * dice.chance(0.15 if photographic else 0.5, *each) * dice.log_uniform(0.05, 1, *each)
+        if contexts:
+            scene = self._change(scene, bank, photographic)
+        if photographic:
+            return filtered(scene, gaussian_transfer(side, dice.log_uniform(0.15, 0.9, *each), dice.device))
+        scene = scene * (1 - dice.chance(0.02, *each)) + self._rare_spots(count, side, contexts)
+        scene = filtered(scene, self._optics(count, side)).clamp_min(0)
+        return scene + dice.log_uniform(0.002, 0.1, *each) + dice.chance(0.4, *each) * dice.log_uniform(0.05, 2, *each)
+
+    def _view(self, bank: Tensor, count: int, side: int, contexts: int, photographic: bool) -> Tensor:
+        """Sample random specimens. In the contexts they have drifted and deformed."""
+        dice, each = self.dice, (count, 1, 1, 1)
+        angle = dice.uniform(0, 2 * math.pi, *each)
+        zoom = dice.log_uniform(1, 1.8, *each) if photographic else dice.log_uniform(0.45, 1.5, *each)
+        axis = torch.arange(side, device=dice.device) - side / 2
+        place = torch.complex(axis[None], axis[:, None].expand(side, side))[None, None]
+        if contexts:
+            speed = dice.chance(0.55, *each) * dice.log_uniform(0.1, 3, *each)
+            lag = torch.tensor([0, -1, 1, 1, -1], device=dice.device)[: 1 + contexts, None, None]
+            flow = lag * dice.normal(count, 2, 1, 4, 4) + 0.5 * lag.abs() * dice.normal(count, 2, 1 + contexts, 4, 4)
+            flow = F.interpolate(flow.flatten(1, 2), size=side, mode="bilinear") * speed
+            place = place + torch.complex(*flow.chunk(2, 1))
+        origin = torch.view_as_complex(dice.uniform(-0.5, 0.5, *each, 2))
+        grid = torch.view_as_real(place * torch.polar(zoom * 2 / SIDE, angle) + origin)
+        chosen = bank[dice.integers(len(bank), count), None]
+        view = F.grid_sample(chosen, grid.flatten(1, 2), padding_mode="reflection", align_corners=False)
+        return view.view(count, 1 + contexts, side, side)
+
+    def _change(self, scene: Tensor, bank: Tensor, photographic: bool) -> Tensor:
+        """Make contexts differ as colours, depths, time averages and unrelated planes do."""
+        dice = self.dice
+        count, planes, side, _ = scene.shape
+        each, slots = (count, 1, 1, 1), (count, planes, 1, 1)
+        if photographic:  # each leaf gets a colour of its own
+            tint = torch.sin(scene * dice.uniform(3, 12, *slots) + dice.uniform(0, 7, *slots))
+            scene = (scene + tint * dice.log_uniform(0.005, 0.12, *each)).clamp_min(0)
+        other = self._view(bank, count * planes, side, 0, photographic).view_as(scene)
+        drift = dice.chance(0.4, *each) * dice.log_uniform(0.03, 0.7, *each)
+        unrelated = torch.maximum(dice.chance(0.06, *each), dice.chance(0.04, *slots))
+        scene = torch.lerp(scene, other, torch.maximum(drift, unrelated))
+        smear = dice.chance(0.35, *each) * dice.log_uniform(0.3, 2.5, *each) * dice.uniform(0, 1, *slots)
+        smear[:, 0] = 0
+        smear[:, 3:] *= 2.5
+        scene = filtered(scene, gaussian_transfer(side, smear, dice.device)).clamp_min(0)
+        return scene * torch.exp(dice.log_uniform(0.003, 0.3, *each) * dice.normal(*slots))
+
+    def _rare_spots(self, count: int, side: int, contexts: int) -> Tensor:
+        """A few spots, from faint to dazzling, that last or show in one plane only."""
+        dice, spots = self.dice, (count, 1, 6, 1)
+        axis = torch.arange(side, device=dice.device)
+        sd = dice.log_uniform(0.7, 2.5, count, 1, 1, 1)
+        rows, columns = torch.exp((-0.5 * ((axis - dice.uniform(0, side, 2, *spots)) / sd) ** 2).clamp_min(-30))
+        height = dice.log_uniform(0.2, 3, *spots) * (1 + 30 * dice.chance(0.02, *spots))
+        height = height * dice.chance(0.5, *spots) * dice.chance(0.4 if contexts else 0.2, count, 1, 1, 1)
+        shown = torch.maximum(dice.chance(0.3, *spots), dice.chance(0.35, count, 1 + contexts, 6, 1))
+        return (rows * height * shown).transpose(-1, -2) @ columns
+
+    def _optics(self, count: int, side: int) -> Tensor:
+        """Transfer functions between a Gaussian and the cone of a widefield objective."""
+        dice, each = self.dice, (count, 1, 1, 1)
+        sd = dice.log_uniform(0.4, 2.2, *each)
+        radius = (torch.hypot(*frequencies(side, dice.device)) * sd / 0.5).clamp_max(1)
+        airy = (torch.acos(radius) - radius * (1 - radius**2).sqrt()) * (2 / math.pi)
+        return torch.lerp(gaussian_transfer(side, sd, dice.device), airy, dice.uniform(-0.5, 1.2, *each).clamp(0, 1))

@@ -1,0 +1,125 @@
+"""The pretraining loop. It runs in rounds, each seeded on its own, so a resumed run ends the same."""
+
+import logging
+import time
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+import torch
+from torch import Tensor, nn
+
+from ..model.devices import fast_precision
+from ..model.networks import VDN
+from .dice import Dice
+from .elbo import pretraining_loss
+from .examples import Examples, draw_examples, draw_masks
+from .scenes import Studio
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Recipe:
+    rounds: int = 150
+    steps: int = 400  # in each round
+    batch: int = 16
+    side: int = 64
+    reuse: int = 4  # times that an example is seen, with new flips and masks; drawing is dear on a CPU
+    wide_share: float = 0.15  # the last rounds use crops twice as wide, in which borders matter less
+    rate: float = 1.3e-3
+    widths: tuple[int, int, int] = (48, 64, 96)
+    seed: int = 0
+
+
+class _Optimiser:
+    """Muon for the hidden convolutions, and Adam for the rest."""
+
+    def __init__(self, vdn: VDN) -> None:
+        named = dict(vdn.named_parameters())
+        hidden = {name for name, weight in named.items() if weight.ndim == 4 and len(weight) >= 32}
+        self.kernels = [weight for name, weight in named.items() if name in hidden]
+        self.matrices = [self._matrix(kernel.detach()) for kernel in self.kernels]
+        rest = [weight for name, weight in named.items() if name not in hidden]
+        self.parts = [
+            torch.optim.Muon(self.matrices, weight_decay=0.03, adjust_lr_fn="match_rms_adamw"),
+            torch.optim.Adam(rest, betas=(0.9, 0.99), fused=True),
+        ]
+
+    @staticmethod
+    def _matrix(kernel: Tensor) -> Tensor:
+        return kernel.permute(0, 2, 3, 1).view(len(kernel), -1)
+
+    def step(self, rate: float) -> None:
+        for kernel, matrix in zip(self.kernels, self.matrices, strict=True):
+            assert kernel.grad is not None
+            matrix.grad = self._matrix(kernel.grad)
+        for part, share in zip(self.parts, (1, 0.5), strict=True):
+            part.param_groups[0]["lr"] = rate * share
+            part.step()
+
+
+def _fresh(recipe: Recipe) -> VDN:
+    with torch.random.fork_rng([]):
+        torch.manual_seed(recipe.seed)
+        vdn = VDN(recipe.widths)
+    for head in (vdn.s_net.head, vdn.d_net.head):
+        nn.init.zeros_(head.weight)
+    return vdn
+
+
+def _draw_round(dice: Dice, count: int, side: int, group: int) -> Examples:
+    studio = Studio(dice)
+    groups = [draw_examples(studio, group, side) for _ in range(-(-count // group))]
+    return Examples(*(torch.cat(items) for items in zip(*groups, strict=True)))
+
+
+def pretrain(recipe: Recipe, checkpoint: Path, device: torch.device, *, compiled: bool = False) -> VDN:
+    """Train from the checkpoint if it exists, and rewrite it after each round."""
+    vdn = _fresh(recipe).to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+    optimiser, done = _Optimiser(vdn), 0
+    if checkpoint.exists():
+        state = torch.load(checkpoint, device)
+        if state["recipe"] != asdict(recipe):
+            raise ValueError(f"{checkpoint} was made with {state['recipe']}. Use those settings or another file.")
+        vdn.load_state_dict(state["weights"])
+        for part, saved in zip(optimiser.parts, state["optimiser"], strict=True):
+            part.load_state_dict(saved)
+        done = state["rounds"]
+    loss_of = torch.compile(pretraining_loss, dynamic=False) if compiled else pretraining_loss
+
+    for number in range(done, recipe.rounds):
+        began = time.perf_counter()
+        dice = Dice(recipe.seed * 1_000_003 + number, device)
+        wide = number >= recipe.rounds * (1 - recipe.wide_share)
+        side, size = (2 * recipe.side, max(recipe.batch // 3, 1)) if wide else (recipe.side, recipe.batch)
+        examples = _draw_round(dice, recipe.steps * size // recipe.reuse, side, size)
+        order = torch.cat([dice.uniform(0, 1, len(examples.values)).argsort() for _ in range(recipe.reuse + 1)])
+        watched = torch.zeros(4, device=device)
+        for step in range(recipe.steps):
+            batch = examples.pick(order[step * size : (step + 1) * size], dice)
+            with fast_precision(device):
+                loss, figures = loss_of(vdn, batch, draw_masks(dice, size, side))
+            vdn.zero_grad()
+            loss.backward()
+            for network, limit in ((vdn.s_net, 30), (vdn.d_net, 100)):
+                nn.utils.clip_grad_norm_(network.parameters(), limit, foreach=True)
+            taken = number * recipe.steps + step + 1
+            left = 1 - (taken - 1) / (recipe.rounds * recipe.steps)
+            optimiser.step(recipe.rate * min(taken / 100, 1, left / 0.8))
+            watched += figures / recipe.steps
+        if not watched.isfinite().all():
+            raise FloatingPointError(f"Round {number + 1} diverged. Start again with a lower rate.")
+
+        state = {"recipe": asdict(recipe), "rounds": number + 1, "weights": vdn.state_dict()}
+        torch.save(
+            state | {"optimiser": [part.state_dict() for part in optimiser.parts]},
+            partial := checkpoint.with_suffix(".part"),
+        )
+        partial.replace(checkpoint)
+        log.info(
+            "round %d: error %.2f dB of σ², noise %.3f, error variance %.3f, correlation %.4f (%.0f s)",
+            number + 1,
+            *watched.tolist(),
+            time.perf_counter() - began,
+        )
+    return vdn
