@@ -1,0 +1,117 @@
+"""What one channel's noise is like, and how well it was removed."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import fft, ndimage
+
+from ..engine.survey import Channel, noise_kernel
+from ..stacks.canvas import Images
+
+MOST_REGIONS = 4
+LEFT_OVER = 1.3  # times the residual that noise alone would leave
+SPECTRAL_PEAK = 40  # times the power around it; noise reaches about 15
+
+
+@dataclass(frozen=True)
+class Findings:
+    """Levels are in the image's units. Those of a channel without noise are 0."""
+
+    name: str
+    place: dict[str, int]
+    sigma: float  # root mean square of the noise
+    noise_kind: str
+    gain: float | None  # variance = gain · brightness + intercept, if the noise is Poisson-Gaussian
+    intercept: float | None
+    brightness: tuple[float, ...]  # the points behind that line
+    variance: tuple[float, ...]
+    correlation_x: float
+    correlation_y: float
+    correlation: tuple[float, ...]  # at all the lags that S-Net measures
+    row_stripes: float  # standard deviation of the offsets that were removed
+    column_stripes: float
+    context: str  # the axes whose planes informed each other
+    trust: float  # the share of what was learnt that is used
+    uncertainty: float  # root mean square
+    estimated_gain_db: float
+    structure_in_residual: bool
+
+
+def describe_channel(channel: Channel, images: Images, trust: float) -> list[Findings]:
+    """One entry for each colour."""
+    stack = channel.stack
+    regions = channel.regions[:: -(-len(channel.regions) // MOST_REGIONS)]
+    read = [
+        [image.read(region) for image in (stack, images.denoised, images.uncertainty, images.noise_variance)]
+        for region in regions
+    ]
+    findings = []
+    for colour, (line, correlation) in enumerate(zip(channel.lines, channel.correlation, strict=True)):
+        noises, errors, left_over = [], [], False
+        for raw, denoised, uncertainty, variance in ([item[colour] for item in group] for group in read):
+            usable = (variance > 0) & (raw < channel.ceiling[colour])
+            noises.append(variance[usable])
+            errors.append(uncertainty[usable] ** 2)
+            scaled = np.divide(raw - denoised, np.sqrt(variance), out=np.zeros_like(raw), where=usable)
+            left_over |= _has_structure(scaled, usable, correlation, channel.stripes[colour])
+        noise, error = (
+            float(values.mean()) if values.size else 0.0 for values in map(np.concatenate, (noises, errors))
+        )
+        rises = bool(line.variance) and line.gain * np.ptp(line.brightness) > 0.2 * np.median(line.variance)
+        photons = rises and line.misfit < 0.15
+        even = not rises and noise > 0 and np.std(np.sqrt(np.concatenate(noises))) < 0.15 * noise**0.5
+        place = channel.place | ({"S": colour} if stack.colours > 1 else {})
+        findings.append(
+            Findings(
+                name=_name(place, stack.calibration.channel_names),
+                place=place,
+                sigma=noise**0.5,
+                noise_kind="none"
+                if noise == 0
+                else "Poisson-Gaussian"
+                if photons
+                else "Gaussian"
+                if even
+                else "uneven",
+                gain=line.gain if photons else None,
+                intercept=line.intercept if photons else None,
+                brightness=line.brightness,
+                variance=line.variance,
+                correlation_x=float(correlation[0]) * (noise > 0),
+                correlation_y=float(correlation[1]) * (noise > 0),
+                correlation=tuple(correlation.tolist()),
+                row_stripes=float(channel.stripes[colour, 0] ** 0.5),
+                column_stripes=float(channel.stripes[colour, 1] ** 0.5),
+                context=channel.relations.axes + "S" * any(channel.relations.partners),
+                trust=trust,
+                uncertainty=error**0.5,
+                estimated_gain_db=float(10 * np.log10(noise / error)) if noise > 0 and error > 0 else 0.0,
+                structure_in_residual=left_over,
+            )
+        )
+    return findings
+
+
+def _name(place: dict[str, int], channel_names: tuple[str, ...]) -> str:
+    words = {"R": "position", "C": "channel", "S": "colour"}
+    names = dict(enumerate(channel_names))
+    return (
+        ", ".join(f"{words[axis]} {names.get(index, index) if axis == 'C' else index}" for axis, index in place.items())
+        or "image"
+    )
+
+
+def _has_structure(residual: np.ndarray, usable: np.ndarray, correlation: np.ndarray, stripes: np.ndarray) -> bool:
+    """Whether a residual, in units of σ, holds more than noise: in local means, or as a pattern."""
+    if usable.sum() < 1000:
+        return False
+    residual = residual.clip(-6, 6).astype(np.float32)
+    for axis in np.flatnonzero(stripes):  # these were removed on purpose
+        residual -= residual.mean(1 - axis, keepdims=True)
+    overlap = np.array([0, 1, 2, 3, 2, 1, 0]) / 9
+    of_noise = max(overlap @ noise_kernel(correlation) @ overlap, 1 / 9)
+    if np.mean(ndimage.uniform_filter(residual, 3)[usable] ** 2) > LEFT_OVER * of_noise:
+        return True
+    power = np.abs(fft.rfft2(residual)) ** 2
+    strong = power > 1e-3 * power.sum()
+    return bool((strong & (power > SPECTRAL_PEAK * ndimage.uniform_filter(power, 15))).any())

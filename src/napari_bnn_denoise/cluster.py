@@ -1,0 +1,56 @@
+"""The same tiles, estimated by the workers of a dask.distributed cluster."""
+
+import itertools
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+
+from .engine.sampling import Sampler, Tile
+from .engine.survey import Channel
+from .model.devices import choose_device
+from .model.model import Model
+from .settings import Settings
+from .stacks.stack import Region
+
+RUN = 8  # neighbouring planes in one task, which share most of their context
+
+
+def _estimate_run(
+    shared: tuple[Model, Channel, float, Settings], regions: list[Region], samples: int
+) -> list[tuple[Region, Tile]]:
+    model, channel, trust, settings = shared
+    device = choose_device(settings.device)
+    sampler = Sampler(model.copy_to(device), channel, trust, settings, device)
+    return [(region, sampler.estimate(region, samples)) for region in regions]
+
+
+def _unpack(packed: bytes) -> Any:
+    import cloudpickle
+
+    return cloudpickle.loads(packed)
+
+
+def estimate_on_cluster(
+    client: Any, sampler: Sampler, regions: list[Region], samples: int
+) -> Iterator[tuple[Region, Tile]]:
+    """Yield tiles as they finish, with few enough in flight that memory stays flat."""
+    import cloudpickle
+    from distributed import as_completed
+
+    # A task, unlike scattered data, is computed again if the worker that holds it dies.
+    model = sampler.model.copy_to(torch.device("cpu"))
+    shared = client.submit(
+        _unpack, cloudpickle.dumps((model, sampler.channel, sampler.trust, sampler.settings)), pure=False
+    )
+    runs = (regions[start : start + RUN] for start in range(0, len(regions), RUN))
+    running = as_completed(loop=client.loop)
+
+    def top_up() -> None:
+        for run in itertools.islice(runs, max(2 * max(len(client.nthreads()), 1) - running.count(), 0)):
+            running.add(client.submit(_estimate_run, shared, run, samples, pure=False))
+
+    top_up()
+    for future in running:
+        top_up()
+        yield from future.result()

@@ -1,0 +1,1 @@
+"""Learning from a stack and sampling its estimate. No Qt, no napari, no files."""

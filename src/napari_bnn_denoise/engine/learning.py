@@ -1,0 +1,123 @@
+"""The single-image Bayesian trainer: predict hidden pixels with randomly drawn weights."""
+
+import random
+
+import torch
+from torch import Tensor
+
+from ..model.masks import Hole, hide
+from ..model.networks import VDN, Planes
+from ..model.posterior import Posterior, flatten
+from ..settings import Preset, Settings
+from .lessons import Lesson
+from .passes import ORIENTATIONS, d_net_pass, examine, paper_pass
+
+WARM_UP = 20
+
+
+def penalty_gradients(posterior: Posterior, spread: Tensor, plan: Preset) -> tuple[Tensor, Tensor]:
+    """Derivatives of the KL term, pull · Σ ((μ − prior)² + s²) − push · Σ log s, by μ and by s."""
+    return 2 * plan.pull * (posterior.mean - posterior.prior_mean), 2 * plan.pull * spread - plan.push / spread
+
+
+class Trainer:
+    """Changes `posterior` in place, one step at a time, without waiting for the device."""
+
+    def __init__(self, vdn: VDN, posterior: Posterior, lessons: list[Lesson], settings: Settings, seed: int) -> None:
+        self.vdn, self.posterior, self.lessons, self.settings = vdn, posterior, lessons, settings
+        self.plan, self.steps = settings.plan, 0
+        self.bayesian = settings.estimator == "bayesian"
+        self.host = random.Random(seed)
+        self.generator = torch.Generator(posterior.mean.device).manual_seed(seed)
+        self.theta, self.noise = posterior.mean.clone(), torch.zeros_like(posterior.mean)
+        self.network = posterior.network(self.theta)
+        groups = [{"params": [posterior.mean]}, {"params": [posterior.rho]}]
+        self.optimiser = torch.optim.Adam(groups, betas=(0.9, 0.999 if self.plan.from_scratch else 0.99), fused=True)
+        self.targets = [
+            lesson.targets if self.plan.from_scratch else lesson.targets * (1 - lesson.held_out()[1])
+            for lesson in lessons
+        ]
+        self.sizes = [float(targets.sum()) + 1e-3 for targets in self.targets]
+
+    def step(self) -> Tensor:
+        """Returns the mean squared miss on hidden pixels over the noise's variance; about 1 at best."""
+        posterior, plan = self.posterior, self.plan
+        spread = posterior.spread
+        if self.bayesian:  # a draw and its opposite cost half as much as two, and steady the gradient
+            self.noise = (
+                -self.noise if self.steps % 2 and not plan.from_scratch else posterior.draw_noise(self.generator)
+            )
+        noise = self.noise
+        torch.addcmul(posterior.mean, spread, noise, out=self.theta)
+
+        (number,) = self.host.choices(range(len(self.lessons)), self.sizes)
+        with torch.enable_grad():
+            data_term = self._paper_term if plan.from_scratch else self._adapting_term
+            loss, miss = data_term(self.lessons[number], self.targets[number])
+            names, weights = zip(*self.network.named_parameters(), strict=True)
+            gradients = torch.autograd.grad(loss * sum(self.sizes), weights)
+        by_theta = flatten(dict(zip(names, gradients, strict=True))).nan_to_num_(0, 0, 0)
+
+        by_mean, by_spread = penalty_gradients(posterior, spread, plan)
+        posterior.mean.grad = by_mean.add_(by_theta)
+        posterior.rho.grad = (
+            by_spread.addcmul_(by_theta, noise).mul_(posterior.rho.sigmoid()) if self.bayesian else None
+        )
+        self.steps += 1
+        share = (
+            1.0
+            if plan.from_scratch
+            else min(self.steps / WARM_UP, 1, (plan.steps + 1 - self.steps) / (0.7 * plan.steps))
+        )
+        for group, rate in zip(self.optimiser.param_groups, (plan.rate * share, plan.rho_rate), strict=True):
+            group["lr"] = rate
+        self.optimiser.step()
+        return miss.detach()
+
+    def _adapting_term(self, lesson: Lesson, targets: Tensor) -> tuple[Tensor, Tensor]:
+        """Each hidden pixel counts by the inverse of its variance, so faint regions teach too."""
+        planes, correlation, (targets, earlier) = self._crop(lesson, targets, lesson.estimate)
+        centres, hidden = self._hide(planes, lesson.hole)
+        evidence, noise = examine(self.vdn, planes.without(hidden), correlation)
+        mean, error = d_net_pass(self.network, evidence, self.host.choice(ORIENTATIONS))
+        scored = centres * targets
+        squared = scored * (mean - planes.values).square()
+        loss = (squared / (noise + error)).sum() / scored.sum().clamp_min(1)
+        loss = loss + self.plan.anchor * (evidence.valid * (mean - earlier).square() / (noise + error)).mean()
+        return loss * (1 - self.plan.keep), squared.sum() / (scored * noise).sum().clamp_min(1e-30)
+
+    def _paper_term(self, lesson: Lesson, targets: Tensor) -> tuple[Tensor, Tensor]:
+        """Equations 17 and 24 over σ̄², per pixel."""
+        planes, _, (targets,) = self._crop(lesson, targets)
+        _, hidden = self._hide(planes, Hole())
+        seen = planes.without(hidden)
+        if injected := self.settings.injected_noise / lesson.unit:
+            seen = seen._replace(
+                values=seen.values + torch.empty_like(seen.values).normal_(0, injected, generator=self.generator)
+            )
+        mean = paper_pass(self.network, seen, lesson.black, lesson.white)
+        given = self.settings.noise_level
+        variance = (given / lesson.unit) ** 2 if given else lesson.noise_variance.mean()
+        loss = (hidden * targets * (mean - planes.values).square()).sum() / targets.sum().clamp_min(1) / variance
+        return loss, loss / (1 - self.plan.keep)
+
+    def _hide(self, planes: Planes, hole: Hole) -> tuple[Tensor, Tensor]:
+        return hide(torch.empty_like(planes.values).uniform_(generator=self.generator), self.plan.keep, hole)
+
+    def _crop(self, lesson: Lesson, *maps: Tensor) -> tuple[Planes, Tensor, list[Tensor]]:
+        """A batch of random crops of the planes and of `maps`. Edges are drawn as often as the middle."""
+        planes = lesson.planes
+        colours, _, *shape = planes.values.shape
+        count = max(self.plan.crops // colours, 1)
+
+        def cut(size: int) -> slice:
+            side = min(self.plan.crop, size)
+            start = min(max(self.host.randint(-side // 4, size - side + side // 4), 0), size - side)
+            return slice(start, start + side)
+
+        cuts = [(..., *map(cut, shape)) for _ in range(count)]
+        values, valid, context, *rest = (torch.cat([item[where] for where in cuts]) for item in (*planes[:3], *maps))
+        counts, floor, correlation = (
+            torch.cat([item] * count) for item in (planes.counts, planes.floor, lesson.correlation)
+        )
+        return Planes(values, valid, context, counts, floor), correlation, rest

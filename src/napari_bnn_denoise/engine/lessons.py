@@ -1,0 +1,118 @@
+"""Windows made ready to learn from, and the test of what was learnt on pixels held out of it."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from ..model.filters import box
+from ..model.masks import Hole, hide
+from ..model.networks import LAGS, VDN, Planes
+from .passes import ORIENTATIONS, d_net_pass, examine
+from .survey import Channel
+from .windows import Window
+
+HELD_OUT = 0.1
+FAINT_CORRELATION = 0.025  # more than this costs more than learning gains
+
+
+@dataclass(frozen=True, eq=False)
+class Lesson:
+    planes: Planes
+    correlation: Tensor
+    hole: Hole
+    targets: Tensor  # 1 where a pixel may be predicted and scored
+    estimate: Tensor  # of the pretrained network
+    noise_variance: Tensor
+    black: Tensor  # the ends of the paper's scale
+    white: Tensor
+    unit: float
+
+    def held_out(self) -> tuple[Tensor, Tensor]:
+        """The centres and holes of the test. They ignore the seed, so a saved model meets them again."""
+        uniform = torch.rand(self.targets.shape[2:], generator=torch.Generator().manual_seed(0), dtype=torch.float32)
+        return hide(uniform[None, None].to(self.targets.device), 1 - HELD_OUT, self.hole)
+
+
+@torch.no_grad()
+def prepare_lesson(vdn: VDN, channel: Channel, window: Window) -> Lesson:
+    planes = window.planes
+    correlation = torch.from_numpy(channel.correlation).to(planes.values.device)
+    evidence, variance = examine(vdn, planes, correlation)
+    estimate, _ = d_net_pass(vdn.d_net, evidence, ORIENTATIONS[0])
+    targets = planes.valid * (box(saturated(channel, window)) < 0.5)
+    hole = _choose_hole(channel.correlation, (planes.values - estimate) * targets)
+    return Lesson(
+        planes, correlation, hole, targets, estimate, variance, *paper_scale(channel, window), window.cleaned.unit
+    )
+
+
+def saturated(channel: Channel, window: Window) -> Tensor:
+    cleaned = window.cleaned
+    return window.pad(cleaned.values >= (channel.ceiling[:, None, None] - cleaned.offset) / cleaned.unit - 1e-4)
+
+
+def paper_scale(channel: Channel, window: Window) -> tuple[Tensor, Tensor]:
+    black, white = (
+        torch.from_numpy(((level - window.cleaned.offset) / window.cleaned.unit).astype(np.float32))[:, None]
+        for level in channel.span
+    )
+    return black.to(window.planes.values.device), white.to(window.planes.values.device)
+
+
+def _choose_hole(correlation: np.ndarray, residual: Tensor) -> Hole:
+    """Hide every neighbour that shares a pixel's noise, or learning would copy that noise.
+
+    S-Net's estimate is too coarse for the faint correlation of most scanners. The residual's second
+    difference across an axis holds almost no signal, and gives the correlation along it to ±0.005.
+    """
+    reaches = []
+    for axis, across in ((2, 3), (3, 2)):
+        noise = residual.diff(2, across)
+        noise = noise / (box(box(box(noise.square()))).sqrt() + 0.1 * noise.abs().mean() + 1e-12)
+        noise = noise.movedim(axis, 0)
+        limit = max(FAINT_CORRELATION, 4 / max(int(noise.count_nonzero()), 1) ** 0.5)
+        reach = 0
+        for lag in (1, 2, 3):
+            measured = float((noise[lag:] * noise[:-lag]).mean() / noise.square().mean().clamp_min(1e-12))
+            learnt = correlation[:, LAGS.index((lag, 0) if axis == 2 else (0, lag))].max()
+            if abs(measured) > limit * lag or learnt > 0.08:
+                reach = lag
+        reaches.append(reach)
+    return Hole(*reaches)
+
+
+class Exam(NamedTuple):
+    """Sums over held-out pixels, in units of the noise, of what learning changed and should have."""
+
+    agreement: float = 0.0  # Σ change · (pixel − pretrained prediction)
+    change: float = 0.0  # Σ change²
+    doubt: float = 0.0  # Σ (change · (pixel − learnt prediction))², the variance of `agreement`
+    pixels: float = 0.0
+
+    @property
+    def trust(self) -> float:
+        """How much of the change to keep, from 0 to 1, less what chance could explain.
+
+        Hidden pixels flatter learning: the final passes see every pixel and have less to gain.
+        """
+        if not self.change > 0:
+            return 0.0
+        return float(np.clip(0.7 * (self.agreement - self.doubt**0.5) / self.change, 0, 1))
+
+
+@torch.no_grad()
+def sit_exam(vdn: VDN, learnt: nn.Module, lessons: list[Lesson]) -> Exam:
+    sums = np.zeros(4)
+    for lesson in lessons:
+        centres, hidden = lesson.held_out()
+        evidence, noise = examine(vdn, lesson.planes.without(hidden), lesson.correlation)
+        before, error = d_net_pass(vdn.d_net, evidence, ORIENTATIONS[0])
+        after, _ = d_net_pass(learnt, evidence, ORIENTATIONS[0])
+        scored = centres * lesson.targets
+        weight = scored / (noise + error).sqrt()
+        change, missed = (after - before) * weight, (lesson.planes.values - before) * weight
+        sums += [float(item.sum()) for item in (change * missed, change**2, (change * (missed - change)) ** 2, scored)]
+    return Exam(*sums.tolist())

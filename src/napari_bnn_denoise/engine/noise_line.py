@@ -1,0 +1,50 @@
+"""The line of noise variance against brightness, which photon noise follows."""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy import ndimage
+
+BINS = 16
+
+
+class NoiseLine(NamedTuple):
+    """variance = gain · brightness + intercept, and the points that it was fitted to."""
+
+    gain: float = 0.0
+    intercept: float = 0.0
+    brightness: tuple[float, ...] = ()
+    variance: tuple[float, ...] = ()
+
+    def at(self, brightness: np.ndarray) -> np.ndarray:
+        return np.maximum(self.gain * brightness + self.intercept, 0.5 * min(self.variance, default=0))
+
+    @property
+    def misfit(self) -> float:
+        """The typical relative distance of the points from the line."""
+        return (
+            float(np.median(np.abs(self.at(np.array(self.brightness)) / self.variance - 1))) if self.variance else 0.0
+        )
+
+
+def fit_noise_line(planes: list[np.ndarray], variances: list[np.ndarray]) -> NoiseLine:
+    """Fit S-Net's maps against the planes, blurred as the maps are. NaN pixels stay out."""
+    levels, noises = [], []
+    for plane, variance in zip(planes, variances, strict=True):
+        missing = np.isnan(plane)
+        clear = ndimage.uniform_filter(missing.astype(np.float32), 7)[::3, ::3] < 1e-3
+        levels.append(ndimage.uniform_filter(np.where(missing, 0, plane), 7)[::3, ::3][clear])
+        noises.append(variance[::3, ::3][clear])
+    level, noise = np.concatenate(levels), np.concatenate(noises)
+    if level.size < 4 * BINS:
+        return NoiseLine()
+    # The brightest bins are narrower, because a sparse stain fills only those.
+    edges = (level.size * (1 - np.linspace(1, 0, BINS + 1)[1:-1] ** 2)).astype(int)
+    bins = [pixels for pixels in np.split(np.argsort(level, kind="stable"), np.unique(edges)) if pixels.size]
+    x, y = (np.array([item[pixels].mean() for pixels in bins]) for item in (level, noise))
+    if np.ptp(x) == 0 or y.min() <= 0:
+        return NoiseLine()
+    weights = np.array([pixels.size for pixels in bins]) ** 0.25 / y
+    line = np.polynomial.Polynomial.fit(x, y, 1, w=weights)
+    gain = float(line.deriv()(0))
+    return NoiseLine(gain, float(line(0)), tuple(x.tolist()), tuple(y.tolist()))

@@ -1,0 +1,62 @@
+"""One pass of either kind of network over planes, seen in one of eight orientations."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from ..model.devices import fast_precision
+from ..model.filters import fill, local_mean
+from ..model.networks import GRID, LAGS, VDN, Evidence, Planes, gather
+
+TRANSPOSED_LAGS = [LAGS.index(lag[::-1]) for lag in LAGS]
+
+
+class Orientation(NamedTuple):
+    flips: tuple[int, ...]
+    transposed: bool
+
+    def apply(self, image: Tensor) -> Tensor:
+        return (image.mT if self.transposed else image).flip(self.flips).contiguous()
+
+    def undo(self, image: Tensor) -> Tensor:
+        image = image.flip(self.flips)
+        return image.mT if self.transposed else image
+
+    def turn(self, evidence: Evidence) -> Evidence:
+        traits = evidence.traits
+        if self.transposed:
+            traits = torch.stack([*(traits[:, lag] for lag in TRANSPOSED_LAGS), *traits[:, len(LAGS) :].T], 1)
+        return Evidence(self.apply(evidence.maps), traits)
+
+
+# In this order, the first two and the first four are as unlike each other as they can be.
+ORIENTATIONS = [
+    Orientation(flips, transposed)
+    for flips, transposed in (
+        ((), False), ((2, 3), True), ((2,), True), ((3,), False),
+        ((2, 3), False), ((), True), ((3,), True), ((2,), False),
+    )
+]  # fmt: skip
+
+
+def examine(vdn: VDN, planes: Planes, correlation: Tensor) -> tuple[Evidence, Tensor]:
+    """S-Net's look at the planes: the evidence for D-Net, and σ²."""
+    with torch.no_grad(), fast_precision(planes.values.device):
+        variance = vdn.s_net(planes).variance
+    return gather(planes, variance, correlation), variance
+
+
+def d_net_pass(d_net: nn.Module, evidence: Evidence, orientation: Orientation) -> tuple[Tensor, Tensor]:
+    """The estimate, and the learnt variance of its error."""
+    with fast_precision(evidence.maps.device):
+        estimate = d_net(orientation.turn(evidence))
+    return orientation.undo(estimate.mean), orientation.undo(estimate.log_error.detach()).exp() * evidence.scale**2
+
+
+def paper_pass(network: nn.Module, planes: Planes, black: Tensor, white: Tensor) -> Tensor:
+    """The paper's network takes all colours at once, on a scale from `black` to `white`."""
+    filled = fill(planes.values, planes.valid, local_mean(planes.values, planes.valid, GRID))
+    with fast_precision(filled.device):
+        shares = network(((filled - black) / (white - black)).transpose(0, 1))
+    return black + (white - black) * shares.transpose(0, 1)

@@ -1,0 +1,172 @@
+"""A first look at one channel: its noise, and which planes resemble each other."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from scipy import ndimage
+
+from ..model.devices import fast_precision
+from ..model.networks import LAGS, VDN
+from ..stacks.stack import Place, Region, Stack
+from .defects import find_ceiling
+from .noise_line import NoiseLine, fit_noise_line
+from .stripes import stripe_variance
+from .windows import Relations, Window, WindowReader, clean
+
+SIDE = 512
+PIXELS = 2**20
+MOST_WINDOWS = 16
+SEQUENCES = "TZ"
+
+
+@dataclass(frozen=True, eq=False)
+class Channel:
+    """The planes of one fluorescence channel at one position, or of one RGB image.
+
+    Arrays have a row for each colour.
+    """
+
+    stack: Stack
+    place: Place
+    regions: list[Region]  # a sample that stands for the whole
+    correlation: np.ndarray  # at LAGS
+    lines: list[NoiseLine]
+    ceiling: np.ndarray  # the level of saturation
+    span: tuple[float, float]  # from black to white, for the paper's network
+    stripes: np.ndarray  # variance of row and of column offsets
+    relations: Relations
+
+    def reader(self, device: torch.device) -> WindowReader:
+        return WindowReader(self.stack, self.stripes, self.relations, device)
+
+
+def channel_axes(stack: Stack) -> str:
+    return "".join(axis for axis in stack.plane_axes if axis not in SEQUENCES)
+
+
+def sequence_axes(stack: Stack) -> str:
+    return "".join(axis for axis in SEQUENCES if axis in stack.axes)
+
+
+def sample_regions(stack: Stack, place: Place, pixels: int, most: int, side: int = SIDE) -> list[Region]:
+    """Tiles spread evenly over a channel's planes; all of them if it is small."""
+    tiles, axes = stack.tiles(side), sequence_axes(stack)
+    sizes = [stack.sizes[axis] for axis in axes]
+    area = math.prod(cut.stop for cut in tiles[0]) * stack.colours
+    total = math.prod(sizes) * len(tiles)
+    count = min(total, most, max(pixels // area, 1))
+    # One from each of `count` equal runs, at a place that does not fall in step with the axes.
+    runs = np.linspace(0, total, count + 1).astype(np.int64)
+    regions = []
+    for number in np.random.default_rng(0).integers(runs[:-1], runs[1:]):
+        *indices, tile = np.unravel_index(number, [*sizes, len(tiles)])
+        regions.append(Region(place | dict(zip(axes, map(int, indices), strict=True)), *tiles[tile]))
+    return regions
+
+
+def survey(stack: Stack, place: Place, vdn: VDN, device: torch.device, *, context: bool) -> Channel:
+    regions = sample_regions(stack, place, PIXELS, MOST_WINDOWS)
+    raws = [stack.read(region) for region in regions]
+    stripes, usable = [], []
+    for raw in raws:
+        cleaned = clean(raw)
+        stripes.append(
+            [[stripe_variance(turned) * cleaned.unit**2 for turned in (plane, plane.T)] for plane in cleaned.values]
+        )
+        usable.append([plane[~np.isnan(kept)] for plane, kept in zip(raw, cleaned.values, strict=True)])
+    ceiling = np.array([find_ceiling(np.concatenate(values), stack.dtype) for values in zip(*usable, strict=True)])
+    typical_stripes = np.median(stripes, 0)
+
+    reader = WindowReader(stack, typical_stripes, Relations(), device)
+    windows = [reader.read(region) for region in regions]
+    variances, votes = [], []
+    for window in windows:
+        with torch.no_grad(), fast_precision(device):
+            noise = vdn.s_net(window.planes)
+        variances.append(window.variance(noise.variance))
+        votes.append(noise.correlation.cpu().numpy())
+    say = np.array([[values.size + 1e-9 for values in colours] for colours in usable])[..., None]
+    correlation = ((np.array(votes) * say).sum(0) / say.sum(0)).astype(np.float32)
+
+    intensities = [window.cleaned.values * window.cleaned.unit + window.cleaned.offset for window in windows]
+    lines = [
+        fit_noise_line(
+            [
+                np.where(raw[colour] < ceiling[colour], item[colour], np.nan)
+                for raw, item in zip(raws, intensities, strict=True)
+            ],
+            [item[colour] for item in variances],
+        )
+        for colour in range(stack.colours)
+    ]
+    relations = _relate(reader, windows, variances, correlation) if context else Relations()
+    return Channel(
+        stack, place, regions, correlation, lines, ceiling, _span(stack, intensities), typical_stripes, relations
+    )
+
+
+def _span(stack: Stack, planes: list[np.ndarray]) -> tuple[float, float]:
+    """The range of an 8-bit file; otherwise that of the planes, less most of their noise."""
+    if stack.dtype == np.uint8:
+        return 0.0, 255.0
+    smooth = [
+        ndimage.uniform_filter(np.where(np.isnan(item), np.nanmean(item), item), (1, 3, 3))
+        for item in planes
+        if not np.isnan(item).all()
+    ]
+    black, white = min((item.min() for item in smooth), default=0), max((item.max() for item in smooth), default=0)
+    margin = 0.02 * (white - black) or 1
+    return float(black - margin), float(white + margin)
+
+
+def noise_kernel(correlation: np.ndarray) -> np.ndarray:
+    """The 7 × 7 autocorrelation of one colour's noise; lags that were not measured are products."""
+    at = dict(zip(LAGS, correlation.tolist(), strict=True)) | {(0, 0): 1.0}
+    steps = np.abs(np.arange(-3, 4)).tolist()
+    return np.array([[at.get((row, column), at[row, 0] * at[0, column]) for column in steps] for row in steps])
+
+
+def _relate(
+    reader: WindowReader, windows: list[Window], variances: list[np.ndarray], correlation: np.ndarray
+) -> Relations:
+    """Planes are unrelated if they have structure and share almost none of it."""
+    stack, colours = reader.stack, range(reader.stack.colours)
+    axes = [axis for axis in sequence_axes(stack) if stack.sizes[axis] > 1]
+    if not axes and stack.colours == 1:
+        return Relations()
+    areas = np.array([max(noise_kernel(row).sum(), 1) for row in correlation])[:, None, None]
+
+    def band(window: Window, variance: np.ndarray) -> np.ndarray:
+        """Means of 4 × 4 pixels less their surroundings, in units of their noise."""
+        values = np.nan_to_num(window.cleaned.values) * window.cleaned.unit
+        means, noise = (
+            ndimage.uniform_filter(item, (1, size, size))[:, ::4, ::4] for item, size in ((values, 4), (variance, 16))
+        )
+        known = ndimage.minimum_filter(~np.isnan(window.cleaned.values[:, ::4, ::4]), (1, 3, 3))
+        return known * np.clip(
+            (means - ndimage.uniform_filter(means, (1, 5, 5))) / np.sqrt(np.abs(noise) * areas / 16 + 1e-300), -6, 6
+        )
+
+    def related(pairs: list[tuple[np.ndarray, np.ndarray]]) -> bool:
+        shared = np.mean([np.mean(a * b) + 2 * np.std(a * b) / np.sqrt(a.size * len(pairs)) for a, b in pairs])
+        own = np.mean([max(np.mean(a * a), np.mean(b * b)) - 1.1 for a, b in pairs])
+        return bool(shared > 0.15 * own) and any(b.any() for _, b in pairs)
+
+    bands = [band(window, variance) for window, variance in zip(windows, variances, strict=True)]
+    kept = ""
+    for axis in axes:
+        pairs = []
+        for window, variance, own in zip(windows, variances, bands, strict=True):
+            place = window.region.place
+            beside = reader.read(window.region._replace(place=place | {axis: abs(place[axis] - 1)}))
+            pairs.append((own, band(beside, variance)))
+        kept += axis if related(pairs) else ""
+    partners = tuple(
+        tuple(
+            other for other in colours if other != colour and related([(item[colour], item[other]) for item in bands])
+        )[:2]
+        for colour in colours
+    )
+    return Relations(kept, partners)

@@ -1,0 +1,151 @@
+"""Rectangles of a stack, cleaned and scaled for the networks."""
+
+import functools
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from ..model.filters import fill, fine_band
+from ..model.networks import CONTEXTS, FLOOR, Planes
+from ..stacks.stack import Place, Region, Stack
+from .defects import find_hot_pixels, find_padding
+from .stripes import remove_stripes
+
+BLOCK = 16  # windows are padded to multiples of this
+NEAR, FAR = 3, 12  # planes on either side that the two wider contexts reach
+
+
+class Cleaned(NamedTuple):
+    """(colours, rows, columns) arrays."""
+
+    values: np.ndarray  # float32, less `offset` and over `unit`; NaN wherever there is no measurement
+    offset: np.ndarray
+    unit: float
+    padding: np.ndarray
+    padding_value: np.ndarray
+    hot: np.ndarray
+    stripes_left: np.ndarray  # a variance for each colour, in the image's units
+
+
+def clean(raw: np.ndarray, stripes: np.ndarray | None = None) -> Cleaned:
+    """`stripes` holds each colour's variance of row and of column offsets."""
+    padding = np.stack([find_padding(plane) for plane in raw])
+    padding_value = np.array([plane.flat[mask.argmax()] for plane, mask in zip(raw, padding, strict=True)])
+    values = np.where(padding, np.nan, raw)
+    hot = np.stack([find_hot_pixels(plane) for plane in values])
+    values[hot] = np.nan
+    samples = [plane[~np.isnan(plane)] for plane in values]
+    offset = np.array([sample.mean() if sample.size else 0 for sample in samples])[:, None, None]
+    unit = max(np.ptp(sample) / 100 if sample.size else 0 for sample in samples) or 1.0
+    values = (values - offset) / unit
+    left = np.zeros(len(raw))
+    for colour, axis in np.argwhere(stripes if stripes is not None else []):
+        assert stripes is not None
+        plane = values[colour].T if axis else values[colour]
+        left[colour] += remove_stripes(plane, stripes[colour, axis] / unit**2) * unit**2
+    return Cleaned(
+        values.astype(np.float32), offset, float(unit), padding, padding_value[:, None, None], hot, left[:, None, None]
+    )
+
+
+@dataclass(frozen=True, eq=False)
+class Window:
+    region: Region
+    cleaned: Cleaned
+    planes: Planes  # one for each colour
+
+    def pad(self, values: np.ndarray) -> Tensor:
+        """(colours, rows, columns) as the networks hold it."""
+        return _pad(values[:, None]).to(self.planes.values.device)
+
+    def crop(self, values: Tensor) -> np.ndarray:
+        _, rows, columns = self.cleaned.values.shape
+        return values[:, 0, :rows, :columns].cpu().numpy().astype(np.float64)
+
+    def intensity(self, values: Tensor) -> np.ndarray:
+        return self.crop(values) * self.cleaned.unit + self.cleaned.offset
+
+    def variance(self, values: Tensor) -> np.ndarray:
+        return self.crop(values) * self.cleaned.unit**2
+
+
+class Relations(NamedTuple):
+    """Which planes show the same things, and so may inform each other."""
+
+    axes: str = ""
+    partners: tuple[tuple[int, ...], ...] = ()  # for each colour, up to two others
+
+
+class WindowReader:
+    """Reads windows with their contexts, and remembers the planes that the next window shares."""
+
+    def __init__(self, stack: Stack, stripes: np.ndarray | None, relations: Relations, device: torch.device) -> None:
+        self.stack, self.relations, self.device = stack, relations, device
+
+        def read(place: tuple[tuple[str, int], ...], *bounds: int) -> Cleaned:
+            return clean(stack.read(Region(dict(place), slice(*bounds[:2]), slice(*bounds[2:]))), stripes)
+
+        self._read = functools.lru_cache(2 * FAR + 6 if relations.axes else 1)(read)
+
+    def read(self, region: Region) -> Window:
+        own = self._cleaned(region, region.place)
+        groups = [self._average(region, own, places) for places in self._neighbours(region.place)]
+        context = np.repeat(own.values[:, None], CONTEXTS, 1)
+        counts = np.zeros(context.shape[:2], np.float32)
+        for slot, (mean, count) in enumerate(groups, CONTEXTS - len(groups)):
+            context[:, slot], counts[:, slot] = mean, count
+        for colour, partners in enumerate(self.relations.partners):
+            for slot, partner in enumerate(partners):
+                context[colour, slot], counts[colour, slot] = own.values[partner], 1
+        context = np.where(np.isnan(context), own.values[:, None], context)
+
+        values, valid = _pad(own.values[:, None]), _pad(~np.isnan(own.values[:, None]))
+        size = (fine_band(fill(values, valid, torch.zeros_like(values))).abs() * valid).sum((1, 2, 3), keepdim=True)
+        floor = FLOOR * size / valid.sum((1, 2, 3), keepdim=True).clamp_min(1) + 1e-7
+        planes = (values, valid, _pad(context), torch.from_numpy(counts), floor)
+        return Window(region, own, Planes(*(item.to(self.device) for item in planes)))
+
+    def _cleaned(self, region: Region, place: Place) -> Cleaned:
+        _, rows, columns = region
+        return self._read(tuple(sorted(place.items())), rows.start, rows.stop, columns.start, columns.stop)
+
+    def _neighbours(self, place: Place) -> list[list[Place]]:
+        """The planes to average into each of the last context slots; colours take the first two."""
+        if not self.relations.axes:
+            return []
+        first, last = self.relations.axes[0], self.relations.axes[-1]
+
+        def along(axis: str, steps: Sequence[int]) -> list[Place]:
+            indices = (place[axis] + step for step in steps)
+            return [place | {axis: index} for index in indices if 0 <= index < self.stack.sizes[axis]]
+
+        def around(axis: str, near: int, far: int) -> list[Place]:
+            return along(axis, [*range(-far, 1 - near), *range(near, far + 1)])
+
+        if any(self.relations.partners):
+            return [around(first, 1, 1), around(first, 2, FAR)]
+        adjacent = [along(first, [-1]), along(first, [1])]
+        if first != last:
+            return [*adjacent, around(last, 1, 1), around(first, 2, FAR)]
+        return [*adjacent, around(first, 2, NEAR), around(first, NEAR + 1, FAR)]
+
+    def _average(self, region: Region, own: Cleaned, places: list[Place]) -> tuple[np.ndarray, int]:
+        total, count, planes = np.zeros_like(own.values), np.zeros_like(own.values), 0
+        for place in places:
+            other = self._cleaned(region, place)
+            known = ~np.isnan(other.values)
+            shift = ((other.offset - own.offset) / own.unit).astype(np.float32)
+            np.add(total, other.values * (other.unit / own.unit) + shift, out=total, where=known)
+            count += known
+            planes += bool(known.any())
+        return np.divide(total, count, out=np.full_like(total, np.nan), where=count > 0), planes
+
+
+def _pad(values: np.ndarray) -> Tensor:
+    tensor = torch.from_numpy(values.astype(np.float32)).nan_to_num_()
+    return F.pad(tensor, (0, -tensor.shape[3] % BLOCK, 0, -tensor.shape[2] % BLOCK))

@@ -1,0 +1,80 @@
+"""The presets, and the settings of one run. Importing this does not import torch."""
+
+import numbers
+from dataclasses import dataclass, replace
+
+
+@dataclass(frozen=True)
+class Preset:
+    """How to learn and how to sample.
+
+    The loss is Σ (prediction − hidden pixel)² / σ² + pull · Σ ((μ − prior)² + s²) − push · Σ log s,
+    with s = softplus(ρ). So `pull` and `push` are the paper's λ₁ and λ₂ over σ², and the last two
+    terms are a tempered KL divergence from the prior.
+    """
+
+    steps: int
+    samples: int  # Monte Carlo passes
+    keep: float = 0.8  # chance that a pixel is visible while learning
+    rate: float = 2e-4
+    rho_rate: float = 5e-3
+    pull: float = 1e3
+    push: float = 0.005
+    spread: float = 1e-3
+    anchor: float = 0.0
+    crop: int = 64
+    crops: int = 4  # in each step
+    from_scratch: bool = False
+
+
+PRESETS = {
+    "instant": Preset(steps=0, samples=4),
+    "default": Preset(steps=300, samples=8),
+    "best": Preset(steps=2500, samples=32),
+    "paper": Preset(
+        steps=100_000, samples=100, keep=0.7, rate=1e-4, rho_rate=1e-4,
+        pull=0.01, push=0.05, crop=1024, crops=1, from_scratch=True,
+    ),
+}  # fmt: skip
+ESTIMATORS = ("bayesian", "map", "mle")
+
+
+@dataclass(frozen=True)
+class Settings:
+    """What a user chooses; `run` describes each."""
+
+    preset: str = "default"
+    steps: int | None = None
+    seed: int = 0
+    device: str = "auto"
+    context: bool = True
+    estimator: str = "bayesian"
+    noise_level: float | None = None
+    injected_noise: float = 0.0
+
+    def __post_init__(self) -> None:
+        for name, choices in (("preset", tuple(PRESETS)), ("estimator", ESTIMATORS)):
+            if getattr(self, name) not in choices:
+                raise ValueError(f"There is no {name} {getattr(self, name)!r}. Choose from {', '.join(choices)}.")
+        for name in ("seed",) if self.steps is None else ("seed", "steps"):
+            value = getattr(self, name)
+            if not isinstance(value, numbers.Integral):
+                raise TypeError(f"{name} must be a whole number, not {value!r}.")
+            if not 0 <= int(value) < 2**63:
+                raise ValueError(f"{name} must be at least 0 and below 2**63, not {value}.")
+            object.__setattr__(self, name, int(value))
+        object.__setattr__(self, "device", str(self.device))
+        for name in ("noise_level", "injected_noise"):
+            if value := getattr(self, name):
+                if self.preset != "paper" or not 0 < value < float("inf"):
+                    raise ValueError(f"{name} is a positive standard deviation, and only for the 'paper' preset.")
+                object.__setattr__(self, name, float(value))
+
+    @property
+    def plan(self) -> Preset:
+        plan = PRESETS[self.preset]
+        if self.steps is not None:
+            plan = replace(plan, steps=self.steps)
+        if self.estimator != "bayesian":
+            plan = replace(plan, push=0.0, pull=plan.pull if self.estimator == "map" else 0.0)
+        return plan

@@ -1,0 +1,1 @@
+"""Images as users have them: axes, calibration, and lazy reading and writing. No torch."""

@@ -1,0 +1,82 @@
+"""The files of one result: their names, the checks before any work, and writing them."""
+
+import math
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from .canvas import Images
+from .files import require_room, whole_file
+from .lazy import as_dask
+from .opening import open_stack
+from .stack import Stack
+from .writing import file_axes, write_tiff, write_zarr, zarr_axes
+
+SUFFIXES = {"tiff": ".tif", "zarr": ".ome.zarr"}
+
+
+@dataclass(frozen=True)
+class Destination:
+    folder: Path
+    name: str
+    images: tuple[str, ...] = Images._fields
+    file_format: str = "tiff"
+    keep_dtype: bool = False
+    overwrite: bool = False
+
+    def __post_init__(self) -> None:
+        if self.file_format not in SUFFIXES or not set(self.images) <= set(Images._fields):
+            raise ValueError(
+                f"Choose a file format from {', '.join(SUFFIXES)} and images from {', '.join(Images._fields)}."
+            )
+        object.__setattr__(self, "folder", self.folder.expanduser())
+
+    def path(self, image: str) -> Path:
+        return self.folder / f"{self.name}_{image}{SUFFIXES[self.file_format]}"
+
+    @property
+    def report(self) -> Path:
+        return self.folder / f"{self.name}_report.json"
+
+    @property
+    def paths(self) -> list[Path]:
+        return [*map(self.path, self.images), self.report]
+
+    @property
+    def workspace(self) -> Path:
+        return self.folder / f".{self.name}.unfinished"
+
+    def check(self, source: Stack, working_bytes: int = 0) -> None:
+        """`working_bytes` for each pixel are needed on the way, beside the files themselves."""
+        if self.file_format == "zarr":
+            zarr_axes(source)
+        for path in self.paths:
+            if path.resolve() in source.files:
+                raise FileExistsError(f"{path} is an input. Choose another folder.")
+            if path.exists() and not self.overwrite:
+                raise FileExistsError(f"{path} exists already. Choose another folder, or ask to overwrite it.")
+        require_room(self.folder, (4 * len(self.images) + working_bytes) * math.prod(source.shape))
+
+    def write(self, source: Stack, images: Images, report: str) -> list[Path]:
+        """The report goes first and comes back last, so that it vouches for the images beside it."""
+        self.report.unlink(missing_ok=True)
+        for name in self.images:
+            dtype = (
+                source.dtype.newbyteorder("=")
+                if self.keep_dtype and name == "denoised" and source.dtype.kind != "f"
+                else np.dtype("f4")
+            )
+            (write_zarr if self.file_format == "zarr" else write_tiff)(getattr(images, name), self.path(name), dtype)
+        with whole_file(self.report) as partial:
+            partial.write_text(report, encoding="utf-8")
+        return self.paths
+
+    def reopen(self, source: Stack) -> Images:
+        """The written TIFFs as lazy arrays with the source's axis order."""
+        order = file_axes(source)
+        stored = (open_stack(self.path(name)) for name in Images._fields)
+        arrays = (as_dask(image.data, image.axes).reshape([source.sizes[axis] for axis in order]) for image in stored)
+        return Images(
+            *(source.holding(array.transpose([order.index(axis) for axis in source.axes])) for array in arrays)
+        )

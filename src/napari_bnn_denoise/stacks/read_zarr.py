@@ -1,0 +1,66 @@
+"""OME-Zarr images, and plain Zarr arrays, as lazy stacks."""
+
+from pathlib import Path
+from typing import Any
+
+import zarr
+
+from .axes import UNKNOWN, guess_axes
+from .stack import Calibration, Stack
+from .tiff_metadata import in_base_units
+
+
+def _metadata(node: Any) -> dict[str, Any]:
+    """Version 0.5 keeps under "ome" what 0.4 keeps at the top."""
+    return dict(node.attrs.get("ome", node.attrs))
+
+
+def _images(node: Any) -> list[Any]:
+    """The image itself, or those within a plate or a collection; never their labels."""
+    if isinstance(node, zarr.Array) or "multiscales" in _metadata(node):
+        return [node]
+    children = sorted(node.groups(), key=lambda child: (len(child[0]), child[0]))
+    return [image for name, child in children if name != "labels" for image in _images(child)]
+
+
+def count_series(path: Path) -> int:
+    images = _images(zarr.open(path, mode="r"))
+    if not images:
+        raise ValueError(f"{path} holds no OME-Zarr image. Give the path of an image or of an array in it.")
+    return len(images)
+
+
+def read_zarr(path: Path, series: int) -> Stack:
+    node = _images(zarr.open(path, mode="r"))[series]
+    if isinstance(node, zarr.Array):
+        axes = guess_axes(node.shape)
+        return Stack(
+            node,
+            axes,
+            path.name,
+            notes=(f"The axes were taken to be {axes}.",) * (node.ndim > 2),
+            files=(path.resolve(),),
+        )
+    try:
+        scales = _metadata(node)["multiscales"][0]
+        data = node[scales["datasets"][0]["path"]]
+    except (KeyError, IndexError) as error:
+        raise ValueError(f"{path} lacks its full-resolution level. Export or copy it again.") from error
+    described = [
+        axis if isinstance(axis, dict) else {"name": axis} for axis in scales.get("axes", "tczyx"[-data.ndim :])
+    ]
+    letters = "".join(
+        name if len(name := axis["name"].upper()) == 1 and name in "RTZCYXS" else UNKNOWN for axis in described
+    )
+    axes = guess_axes(data.shape, letters if {"Y", "X"} <= set(letters) else None)
+    sizes = [1.0] * data.ndim
+    for owner in (scales["datasets"][0], scales):
+        for transform in owner.get("coordinateTransformations", []):
+            sizes = [size * factor for size, factor in zip(sizes, transform.get("scale", [1] * data.ndim), strict=True)]
+    steps = {
+        letter: in_base_units(letter, size, axis.get("unit"))
+        for letter, size, axis in zip(axes, sizes, described, strict=True)
+    }
+    names = tuple(channel.get("label", "") for channel in _metadata(node).get("omero", {}).get("channels", []))
+    calibration = Calibration({letter: step for letter, step in steps.items() if step}, names if all(names) else ())
+    return Stack(data, axes, path.name, calibration, files=(path.resolve(),))

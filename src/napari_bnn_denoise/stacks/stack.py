@@ -1,0 +1,126 @@
+"""An image of any dimensions, read and written a window at a time."""
+
+import itertools
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+MAX_SIDE = 200_000
+MAX_PLANES = 10_000_000
+MAX_PIXELS = 2**40
+
+Place = dict[str, int]  # which plane: an index for each axis letter
+
+
+class Region(NamedTuple):
+    """A rectangle of one plane, in all its colours."""
+
+    place: Place
+    rows: slice
+    columns: slice
+
+
+@dataclass(frozen=True)
+class Calibration:
+    """Steps along X, Y and Z in micrometres and along T in seconds, and the channels' names."""
+
+    steps: dict[str, float] = field(default_factory=dict)
+    channel_names: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True, eq=False)
+class Stack:
+    data: Any  # anything with shape, dtype and NumPy's basic indexing
+    axes: str
+    name: str = "image"
+    calibration: Calibration = field(default_factory=Calibration)
+    notes: tuple[str, ...] = ()  # what the user should be told about how it was read
+    files: tuple[Path, ...] = ()
+
+    def __post_init__(self) -> None:
+        if self.dtype.kind == "b":
+            raise TypeError(
+                f"{self.name} is a true/false mask, not an intensity image. Denoise the image it came from."
+            )
+        if self.dtype.kind not in "iuf":
+            raise TypeError(f"{self.name} holds {self.dtype} values. Give an image of real numbers.")
+        pixels = math.prod(self.shape)
+        if pixels == 0:
+            raise ValueError(f"{self.name} is empty: its shape is {self.shape}. Give an image with pixels.")
+        if max(self.plane_shape) > MAX_SIDE or pixels > min(MAX_PIXELS, MAX_PLANES * math.prod(self.plane_shape)):
+            raise ValueError(
+                f"{self.name} has the shape {self.shape}, past the limits of {MAX_SIDE:,} pixels a side, "
+                f"{MAX_PLANES:,} planes and {MAX_PIXELS:,} pixels in all. Split it, or check the file's header."
+            )
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return tuple(int(size) for size in self.data.shape)
+
+    @property
+    def dtype(self) -> np.dtype:
+        return np.dtype(self.data.dtype)
+
+    @property
+    def sizes(self) -> dict[str, int]:
+        return dict(zip(self.axes, self.shape, strict=True))
+
+    @property
+    def plane_shape(self) -> tuple[int, int]:
+        return self.sizes["Y"], self.sizes["X"]
+
+    @property
+    def colours(self) -> int:
+        """3 or 4 for RGB and RGBA. Any other number of samples is taken for separate channels."""
+        return self.sizes["S"] if self.sizes.get("S") in (3, 4) else 1
+
+    @property
+    def plane_axes(self) -> str:
+        """The axes that lead from plane to plane."""
+        return "".join(axis for axis in self.axes if axis not in ("YXS" if self.colours > 1 else "YX"))
+
+    def places(self, axes: str) -> Iterator[Place]:
+        for indices in itertools.product(*(range(self.sizes[axis]) for axis in axes)):
+            yield dict(zip(axes, indices, strict=True))
+
+    def whole(self, place: Place) -> Region:
+        return Region(place, *(slice(0, size) for size in self.plane_shape))
+
+    def tiles(self, most: int) -> list[tuple[slice, slice]]:
+        """Cut a plane into tiles of at most `most` pixels a side, starting at multiples of 32."""
+        cuts = []
+        for size in self.plane_shape:
+            step = math.ceil(size / math.ceil(size / most) / 32) * 32
+            cuts.append([slice(start, min(start + step, size)) for start in range(0, size, step)])
+        return list(itertools.product(*cuts))  # type: ignore[arg-type]
+
+    def key(self, region: Region) -> tuple[Any, ...]:
+        where: dict[str, Any] = {"S": slice(None), **region.place, "Y": region.rows, "X": region.columns}
+        return tuple(where[axis] for axis in self.axes)
+
+    def read(self, region: Region) -> np.ndarray:
+        """(colours, rows, columns) in float64, with NaN for masked and infinite pixels."""
+        piece = self.data[self.key(region)]
+        piece = piece.compute() if hasattr(piece, "compute") else piece
+        values = np.ma.filled(np.ma.asarray(piece).astype(np.float64), np.nan)
+        if self.dtype.kind == "f":
+            values[np.isinf(values)] = np.nan
+        kept = [axis for axis in self.axes if axis not in self.plane_axes]
+        values = values.transpose([kept.index(axis) for axis in "SYX" if axis in kept])
+        return np.ascontiguousarray(values.reshape(-1, *values.shape[-2:]))
+
+    def arrange(self, values: np.ndarray) -> np.ndarray:
+        """The inverse of `read`'s ordering: what `data[key(region)]` would look like."""
+        order = ["SYX".index(axis) for axis in self.axes if axis not in self.plane_axes]
+        return values.transpose(order) if self.colours > 1 else values[0].transpose([axis - 1 for axis in order])
+
+    def write(self, region: Region, values: np.ndarray) -> None:
+        self.data[self.key(region)] = self.arrange(values)
+
+    def holding(self, data: Any) -> "Stack":
+        """Other pixels with the same axes and calibration."""
+        return replace(self, data=data, notes=(), files=())
