@@ -1,13 +1,11 @@
 """`run`, the one function that scripts need."""
 
-import contextlib
-import hashlib
 import os
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from . import __version__
+from .cluster import connect
 from .job import Job
 from .model.model import Model
 from .result import Result
@@ -15,7 +13,7 @@ from .settings import Settings
 from .stacks.canvas import Canvas
 from .stacks.destination import Destination
 from .stacks.opening import open_stack
-from .stacks.stack import Stack
+from .streaming import run_to_disk
 from .terminal import follow
 
 
@@ -81,7 +79,7 @@ def run(
     """
     settings = Settings(preset, steps, seed, device, context, estimator, noise_level, injected_noise)
     stack = open_stack(image, axes, series)
-    job = Job(settings, model if model is None or isinstance(model, Model) else Model.load(model))
+    job = Job(settings, model)
     with connect(client) as connected:
         if out is None:
             result = follow(job.run(stack, Canvas(stack), connected), stack.name)
@@ -90,41 +88,3 @@ def run(
         destination = Destination(Path(out), stack.name, overwrite=overwrite)
         result = run_to_disk(job, stack, destination, connected)
     return replace(result, images=destination.reopen(stack))
-
-
-def run_to_disk(job: Job, stack: Stack, destination: Destination, client: Any = None) -> Result:
-    """Stream a run to files, resuming it if the same one was interrupted.
-
-    The result's own images are gone on return; the files hold them.
-    """
-    identity = identify(job, stack)
-    resuming = Canvas.holds(destination.workspace, identity)
-    replace(destination, overwrite=destination.overwrite or resuming).check(stack, 0 if resuming else 16)
-    canvas = Canvas(stack, destination.workspace, identity)
-    result = follow(job.run(stack, canvas, client), stack.name)
-    assert result
-    result = replace(result, report=replace(result.report, identity=identity))
-    destination.write(stack, canvas.images, result.report.to_json())
-    canvas.discard()
-    return result
-
-
-def identify(job: Job, stack: Stack) -> str | None:
-    """A hash of all that a result depends on; None for an array, which may change unseen."""
-    if not stack.files:
-        return None
-    files = [file for path in stack.files for file in (sorted(path.rglob("*")) if path.is_dir() else [path])]
-    stamps = [(str(file), status.st_size, status.st_mtime_ns) for file in files for status in [file.stat()]]
-    facts = (__version__, stamps, stack.name, stack.axes, replace(job.settings, device="auto"), job.model.name)
-    return hashlib.sha256(repr(facts).encode()).hexdigest()[:16]
-
-
-def connect(client: Any) -> contextlib.AbstractContextManager[Any]:
-    """A client of our own for an address, closed afterwards; anything else as it is."""
-    if not isinstance(client, str):
-        return contextlib.nullcontext(client)
-    try:
-        from distributed import Client
-    except ImportError as error:
-        raise ValueError("A cluster needs the package 'distributed'. Install it with pip or conda.") from error
-    return Client(client, set_as_default=False)  # type: ignore[no-any-return]

@@ -1,5 +1,6 @@
 """The same tiles, estimated by the workers of a dask.distributed cluster."""
 
+import contextlib
 import itertools
 from collections.abc import Iterator
 from typing import Any
@@ -14,6 +15,17 @@ from .settings import Settings
 from .stacks.stack import Region
 
 RUN = 8  # neighbouring planes in one task, which share most of their context
+
+
+def connect(client: Any) -> contextlib.AbstractContextManager[Any]:
+    """A client of our own for an address, closed afterwards; anything else as it is."""
+    if not isinstance(client, str):
+        return contextlib.nullcontext(client)
+    try:
+        from distributed import Client
+    except ImportError as error:
+        raise ValueError("A cluster needs the package 'distributed'. Install it with pip or conda.") from error
+    return Client(client, set_as_default=False)
 
 
 def _estimate_run(

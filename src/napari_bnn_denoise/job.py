@@ -1,6 +1,7 @@
 """One run from start to finish, as a generator of events. The widget, `run` and the command share it."""
 
 import math
+import os
 import time
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -36,7 +37,10 @@ HURRIED_SAMPLES = 4
 class Job:
     """`model` is where learning starts: the shipped weights, or what an earlier run learnt."""
 
-    def __init__(self, settings: Settings, model: Model | None = None, control: Control | None = None) -> None:
+    def __init__(
+        self, settings: Settings, model: Model | str | os.PathLike[str] | None = None, control: Control | None = None
+    ) -> None:
+        model = model if model is None or isinstance(model, Model) else Model.load(model)
         self.device = choose_device(settings.device)
         if model and settings.steps is None:
             settings = replace(settings, steps=0)
@@ -119,6 +123,17 @@ class Job:
         )
         self.model = replace(self.model, trust=trust, steps=self.model.steps + trainer.steps)
 
+    def try_out(self, stack: Stack, region: Region) -> Iterator[Event]:
+        """Learn, then estimate one region only. The last event is its preview."""
+        yield from self.learn([stack])
+        channel = self._channel(stack, {axis: region.place[axis] for axis in channel_axes(stack)})
+        sampler = Sampler(self.model, channel, self._trust(channel), self.settings, self.device)
+        yield Preview(region, sampler.estimate(region, self._samples).images[0])
+
+    @property
+    def _samples(self) -> int:
+        return min(self.plan.samples, HURRIED_SAMPLES) if self.control.stop.is_set() else self.plan.samples
+
     def _train(self, trainer: Trainer, shown: Stack) -> Iterator[Event]:
         steps = self.plan.steps
         stage, misses = Stage("Learning", steps), []
@@ -134,7 +149,7 @@ class Job:
     def _fill(
         self, canvas: Canvas, sampler: Sampler, regions: list[Region], stage: Stage, client: Any
     ) -> Iterator[Event]:
-        samples = min(self.plan.samples, HURRIED_SAMPLES) if self.control.stop.is_set() else self.plan.samples
+        samples = self._samples
         if client is None:
             tiles: Any = ((region, sampler.estimate(region, samples)) for region in regions)
         else:
@@ -150,7 +165,7 @@ class Job:
         focus = self.control.focus
         if focus is None:
             return
-        region = _around(stack, focus)
+        region = stack.around(focus, PREVIEW_SIDE)
         last, next_time = self._previewed
         began = time.perf_counter()
         if due or region != last or (began > next_time and not moved_only):
@@ -212,14 +227,3 @@ class Job:
             return self.model.trust
         exam = sit_exam(self.model.vdn, posterior.network(posterior.mean), self._lessons_of(channel, EXAM_PIXELS, 8))
         return min(self.model.trust, 1.5 * exam.trust)
-
-
-def _around(stack: Stack, focus: Place) -> Region:
-    """The region to preview. It moves in coarse steps, so that a small pan does not renew it."""
-    cuts = []
-    for axis in "YX":
-        size = stack.sizes[axis]
-        start = (focus.get(axis, size // 2) - PREVIEW_SIDE // 2 + 64) // 128 * 128
-        start = max(min(start, math.ceil((size - PREVIEW_SIDE) / 32) * 32), 0)
-        cuts.append(slice(start, min(start + PREVIEW_SIDE, size)))
-    return Region({axis: min(max(focus.get(axis, 0), 0), stack.sizes[axis] - 1) for axis in stack.plane_axes}, *cuts)

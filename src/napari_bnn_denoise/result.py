@@ -73,8 +73,9 @@ class Result:
         clipped to the input's dtype. Earlier results are replaced only with `overwrite`.
         """
         destination = Destination(Path(folder), self.source.name, tuple(images), file_format, keep_dtype, overwrite)
-        destination.check(self.source)
-        return destination.write(self.source, self.images, self.report.to_json())
+        with destination.locked():
+            destination.check(self.source)
+            return destination.write(self.source, self.images, self.report.to_json())
 
     def __repr__(self) -> str:
         return f"<Result {self.source.name!r} {self.source.axes} {self.source.shape}: {self.report.verdict}>"

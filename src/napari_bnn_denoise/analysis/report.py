@@ -15,7 +15,7 @@ from ..model.model import Model
 from ..settings import Settings
 from ..stacks.canvas import Images
 from ..stacks.files import whole_file
-from ..stacks.stack import Region, Stack
+from ..stacks.stack import Stack
 from .findings import Findings
 
 FORMAT_VERSION = 1
@@ -161,10 +161,7 @@ def make_report(
     seconds: float,
 ) -> Report:
     pixels = math.prod(source.shape)
-    middle = {axis: source.sizes[axis] // 2 if axis in "TZ" else 0 for axis in source.plane_axes}
-    region = Region(
-        middle, *(slice(max(size - PICTURE, 0) // 2, min((size + PICTURE) // 2, size)) for size in source.plane_shape)
-    )
+    region = source.around({axis: source.sizes.get(axis, 0) // 2 for axis in "TZ"}, PICTURE)
     return Report(
         name=source.name,
         files=tuple(map(str, source.files)),

@@ -1,9 +1,14 @@
 """The files of one result: their names, the checks before any work, and writing them."""
 
+import contextlib
+import glob
 import math
+import shutil
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+import filelock
 import numpy as np
 
 from .canvas import Images
@@ -24,6 +29,7 @@ class Destination:
     file_format: str = "tiff"
     keep_dtype: bool = False
     overwrite: bool = False
+    other_inputs: frozenset[Path] = frozenset()
 
     def __post_init__(self) -> None:
         if self.file_format not in SUFFIXES or not set(self.images) <= set(Images._fields):
@@ -47,12 +53,31 @@ class Destination:
     def workspace(self) -> Path:
         return self.folder / f".{self.name}.unfinished"
 
+    @contextlib.contextmanager
+    def locked(self) -> Iterator[None]:
+        """Keep other runs away from these files, and clear what a killed one left half written."""
+        require_room(self.folder, 0)
+        lock = filelock.FileLock(self.folder / f".{self.name}.lock", blocking=False)
+        try:
+            lock.acquire()
+        except filelock.Timeout as error:
+            raise OSError(f"Another run is writing {self.report}. Wait for it, or choose another folder.") from error
+        try:
+            for path in self.paths:
+                for stale in self.folder.glob(f".{glob.escape(path.name)}.partial-*"):
+                    shutil.rmtree(stale)
+            yield
+        finally:
+            lock.release()
+            with contextlib.suppress(OSError):
+                Path(lock.lock_file).unlink()
+
     def check(self, source: Stack, working_bytes: int = 0) -> None:
         """`working_bytes` for each pixel are needed on the way, beside the files themselves."""
         if self.file_format == "zarr":
             zarr_axes(source)
         for path in self.paths:
-            if path.resolve() in source.files:
+            if path.resolve() in source.files or path.resolve() in self.other_inputs:
                 raise FileExistsError(f"{path} is an input. Choose another folder.")
             if path.exists() and not self.overwrite:
                 raise FileExistsError(f"{path} exists already. Choose another folder, or ask to overwrite it.")

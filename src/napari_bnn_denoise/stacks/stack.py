@@ -90,6 +90,15 @@ class Stack:
     def whole(self, place: Place) -> Region:
         return Region(place, *(slice(0, size) for size in self.plane_shape))
 
+    def around(self, point: Place, side: int) -> Region:
+        """At most `side` pixels square about a point. It moves in coarse steps, so a small pan leaves it be."""
+        cuts = []
+        for axis, size in zip("YX", self.plane_shape, strict=True):
+            start = (point.get(axis, size // 2) - side // 2 + 64) // 128 * 128
+            start = max(min(start, math.ceil((size - side) / 32) * 32), 0)
+            cuts.append(slice(start, min(start + side, size)))
+        return Region({axis: min(max(point.get(axis, 0), 0), self.sizes[axis] - 1) for axis in self.plane_axes}, *cuts)
+
     def tiles(self, most: int) -> list[tuple[slice, slice]]:
         """Cut a plane into tiles of at most `most` pixels a side, starting at multiples of 32."""
         cuts = []

@@ -1,0 +1,1 @@
+src/napari_bnn_denoise/napari.yaml

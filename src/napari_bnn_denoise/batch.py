@@ -1,0 +1,70 @@
+"""From the inputs of a command to a list of images with names of their own."""
+
+import glob
+import re
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from .stacks.opening import count_series, is_zarr, list_images, open_stack, stem
+
+OUR_OUTPUT = re.compile(r"(.*)_(denoised|uncertainty|noise_variance|mc_variance)")
+
+
+class Item(NamedTuple):
+    path: Path
+    series: int | None
+    name: str
+
+
+def find_inputs(inputs: Sequence[str], *, folders_are_stacks: bool) -> list[Path]:
+    """Expand folders and patterns, which some shells leave to us. Earlier results are passed over."""
+    paths: list[Path] = []
+    for text in inputs:
+        given = Path(text).expanduser()
+        matches = [] if given.exists() else [Path(match) for match in sorted(glob.glob(str(given), recursive=True))]
+        for path in matches or [given]:
+            listed = list_images(path) if path.is_dir() and not folders_are_stacks and not is_zarr(path) else []
+            paths += listed or [path]
+    return list({path.resolve(): path for path in paths if len(paths) == 1 or not _is_result(path)}.values())
+
+
+def _is_result(path: Path) -> bool:
+    match = OUR_OUTPUT.fullmatch(stem(path))
+    if not match:
+        return False
+    return path.with_name(f"{match[1]}_report.json").exists() or path.with_name(f".{match[1]}.unfinished").exists()
+
+
+def list_items(paths: Sequence[Path], series: int | None) -> list[Item]:
+    """One item for each series. A file that cannot be opened stays in, to fail in its turn."""
+    items: list[Item] = []
+    covered: set[Path] = set()
+    for path in paths:
+        if path.resolve() in covered:  # by an OME data set in several files
+            continue
+        try:
+            count = count_series(path)
+            numbers = [series] if series is not None or count == 1 else list(range(count))
+            covered.update(file for number in numbers for file in open_stack(path, series=number).files)
+        except (OSError, ValueError, TypeError):
+            count, numbers = 1, [series]
+        items += [Item(path, number, stem(path) + (f"_s{number}" if count > 1 else "")) for number in numbers]
+    return _tell_apart(items)
+
+
+def _tell_apart(items: list[Item]) -> list[Item]:
+    """Items of one name get their folder's name in front and, if that is not enough, a number."""
+    uses = Counter(item.name.casefold() for item in items)
+    taken: set[str] = set()
+    named = []
+    for item in items:
+        wanted = item.name if uses[item.name.casefold()] == 1 else f"{item.path.resolve().parent.name}_{item.name}"
+        name, number = wanted, 1
+        while name.casefold() in taken:
+            number += 1
+            name = f"{wanted}_{number}"
+        taken.add(name.casefold())
+        named.append(item._replace(name=name))
+    return named

@@ -1,0 +1,158 @@
+"""The layers that the plugin adds, each lying exactly on its source."""
+
+from __future__ import annotations
+
+import weakref
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from napari.utils.transforms import CompositeAffine
+
+from ..stacks.lazy import as_dask
+from ..stacks.stack import Place
+
+if TYPE_CHECKING:
+    from ..events import Preview
+    from .runs import Outcome
+    from .source import Source
+
+MARK = "napari-bnn-denoise"
+LARGEST_LEVEL = 4096
+UNITS = {
+    "uncertainty": "Uncertainty: one standard deviation, in intensity units",
+    "noise variance": "Noise variance, in intensity units squared",
+    "residual": "Raw − denoised, in intensity units",
+}
+
+# An outcome, with any files behind it, lives as long as one of its layers.
+outcomes: weakref.WeakKeyDictionary[Any, Outcome] = weakref.WeakKeyDictionary()
+
+
+def is_output(layer: Any) -> bool:
+    return MARK in layer.metadata
+
+
+def find(viewer: Any, source: Source, role: str) -> Any | None:
+    """Our layer for a source, unless the user has made it their own by renaming it."""
+    for layer in viewer.layers:
+        mark = layer.metadata.get(MARK, {})
+        if (mark.get("source"), mark.get("role"), mark.get("name")) == (str(source.layer.unique_id), role, layer.name):
+            return layer
+    return None
+
+
+def remove(viewer: Any, source: Source, *roles: str) -> None:
+    for role in roles:
+        if (layer := find(viewer, source, role)) is not None:
+            viewer.layers.remove(layer)
+
+
+def show_preview(viewer: Any, source: Source, preview: Preview, origin: Place, role: str) -> None:
+    """A preview is one plane, moved to where that plane lies in the stack."""
+    stack, (place, rows, columns) = source.stack, preview.region
+    image = np.expand_dims(stack.arrange(preview.image), [stack.axes.index(axis) for axis in place])
+    start = place | {"Y": rows.start, "X": columns.start}
+    corner = [origin.get(axis, 0) + start.get(axis, 0) for axis in stack.axes][: source.layer.ndim]
+    geometry = _geometry(source.layer, corner)
+    if (layer := find(viewer, source, role)) is None:
+        _add(
+            viewer,
+            source,
+            role,
+            image,
+            **geometry,
+            **_look(source.layer)
+            | {"blending": "opaque" if source.layer.blending == "additive" else source.layer.blending},
+        )
+    else:
+        layer.data, layer.translate = image, geometry["translate"]
+
+
+def show_result(viewer: Any, outcome: Outcome, *, noise: bool) -> None:
+    source, result = outcome.source, outcome.result
+    remove(viewer, source, "preview", "trial", "denoised", *UNITS)
+    geometry = _geometry(source.layer, [0] * source.layer.ndim)
+    denoised = _add(viewer, source, "denoised", result.denoised, **geometry, **_look(source.layer))
+    outcomes[denoised] = outcome
+    channels = result.report.channels
+    _add_map(
+        viewer,
+        outcome,
+        "uncertainty",
+        result.uncertainty,
+        "viridis",
+        (0, 2.5 * max(item.uncertainty for item in channels) or 1),
+    )
+    if noise:
+        _add_map(
+            viewer,
+            outcome,
+            "noise variance",
+            result.noise_variance,
+            "magma",
+            (0, 3 * max(item.sigma for item in channels) ** 2 or 1),
+        )
+    if source.layer.blending == "additive":  # both together would be twice as bright
+        source.layer.visible = False
+    viewer.layers.selection.active = denoised
+
+
+def show_residual(viewer: Any, outcome: Outcome) -> None:
+    source, result = outcome.source, outcome.result
+    remove(viewer, source, "residual")
+    raw, denoised = (as_dask(image.data, image.axes) for image in (source.stack, result.images.denoised))
+    reach = 3 * max(item.sigma for item in result.report.channels) or 1
+    _add_map(viewer, outcome, "residual", raw.astype(np.float32) - denoised, "gray", (-reach, reach)).visible = True
+
+
+def _add_map(viewer: Any, outcome: Outcome, role: str, data: Any, colormap: str, limits: tuple[float, float]) -> Any:
+    """Maps start hidden, so that they do not cover the picture. Those of RGB average the colours."""
+    source = outcome.source
+    data = data[..., :3].mean(-1) if source.layer.rgb else data
+    geometry = _geometry(source.layer, [0] * source.layer.ndim)
+    layer = _add(
+        viewer, source, role, data, **geometry, rgb=False, colormap=colormap, contrast_limits=limits, visible=False
+    )
+    layer.colorbar.visible = True
+    layer.metadata["units"] = UNITS[role]
+    outcomes[layer] = outcome
+    return layer
+
+
+def label_units(viewer: Any) -> None:
+    """Name the units of the topmost visible map on the canvas, unless other text is there."""
+    overlay = viewer.canvas.overlays.text
+    if overlay.text in ("", *UNITS.values()):
+        shown = [layer.metadata.get("units", "") for layer in viewer.layers if is_output(layer) and layer.visible]
+        overlay.text = shown[-1] if shown else ""
+        overlay.visible = bool(overlay.text)
+
+
+def _add(viewer: Any, source: Source, role: str, data: Any, **options: Any) -> Any:
+    levels = [data]
+    axes = source.stack.axes[: data.ndim]
+    while max(levels[-1].shape[axes.index(axis)] for axis in "YX") > LARGEST_LEVEL:
+        levels.append(levels[-1][tuple(slice(None, None, 2 if axis in "YX" else 1) for axis in axes)])
+    mark = {"source": str(source.layer.unique_id), "role": role}
+    many = len(levels) > 1
+    layer = viewer.add_image(
+        levels if many else data, multiscale=many, name=f"{source.layer.name} {role}", metadata={MARK: mark}, **options
+    )
+    layer.metadata[MARK]["name"] = layer.name
+    return layer
+
+
+def _geometry(layer: Any, corner: list[int]) -> dict[str, Any]:
+    shared = {name: getattr(layer, name) for name in ("scale", "rotate", "shear")}
+    translate = CompositeAffine(translate=layer.translate, ndim=layer.ndim, **shared)(corner)
+    return shared | {
+        "translate": translate,
+        "affine": layer.affine.affine_matrix,
+        "units": layer.units,
+        "axis_labels": layer.axis_labels,
+    }
+
+
+def _look(layer: Any) -> dict[str, Any]:
+    names = ("rgb", "colormap", "contrast_limits", "gamma", "blending", "opacity", "interpolation2d", "rendering")
+    return {name: getattr(layer, name) for name in names}

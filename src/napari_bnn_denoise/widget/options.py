@@ -1,0 +1,110 @@
+"""The controls that say what to run."""
+
+import math
+from pathlib import Path
+from typing import Any
+
+from magicgui.widgets import CheckBox, ComboBox, Container, FileEdit, LineEdit, SpinBox
+from napari.layers import Image
+from qtpy.QtWidgets import QComboBox
+from superqt import QCollapsible
+
+from ..settings import PRESETS, Settings
+from . import layers
+from .parts import group
+
+# Seconds on two cores with bfloat16; each finished run corrects them for the machine at hand.
+STEP, PIXEL_PASS, PAPER_PIXEL_PASS = 0.017, 2.2e-7, 1.2e-6
+AXES_TIP = "One letter for each dimension: T time, Z depth, C channel, R position, S colours of RGB.\nNeighbours along T and Z inform each other; channels stay apart."
+
+
+def shrinkable(combo: ComboBox) -> ComboBox:
+    """A long layer name must not widen the dock."""
+    combo.native.setSizeAdjustPolicy(QComboBox.SizeAdjustPolicy.AdjustToMinimumContentsLengthWithIcon)
+    combo.native.setMinimumContentsLength(8)
+    return combo
+
+
+def in_words(seconds: float) -> str:
+    for unit, size in (("days", 86400), ("h", 3600), ("min", 60)):
+        if seconds > 1.5 * size:
+            return f"{seconds / size:.0f} {unit}"
+    return f"{math.ceil(seconds)} s"
+
+
+class Options(Container):
+    def __init__(self, viewer: Any) -> None:
+        self._pixels, self._plane, self._slowness = 512 * 512, 512 * 512, 1.0
+        images = lambda _: [
+            (item.name, item) for item in viewer.layers if isinstance(item, Image) and not layers.is_output(item)
+        ]
+        self.image = shrinkable(ComboBox(name="image", label="Image", choices=images, tooltip="The layer to denoise."))
+        self.axes = LineEdit(name="axes", label="Axes", tooltip=AXES_TIP)
+        self.quality = shrinkable(ComboBox(name="quality", label="Quality", choices=list(PRESETS), value="default"))
+        self.quality.tooltip = "Instant does not learn. Default and Best learn from your image.\nPaper is the published recipe, and very slow without a GPU."
+        self.noise_map = CheckBox(
+            name="noise_map", text="Add a noise map", tooltip="Adds a layer with the variance of the raw image's noise."
+        )
+        self.steps = SpinBox(name="steps", label="Steps", min=-1, max=10**7, value=-1, tooltip="How long to learn.")
+        self.steps.native.setSpecialValueText("automatic")
+        self.seed = SpinBox(name="seed", label="Seed", max=2**31 - 1, tooltip="The same seed gives the same result.")
+        self.device = ComboBox(
+            name="device",
+            label="Device",
+            choices=["auto", "cpu", "cuda", "mps"],
+            tooltip="Auto takes a graphics card if there is one.",
+        )
+        self.context = CheckBox(
+            name="context",
+            text="Use neighbouring planes",
+            value=True,
+            tooltip="Untick to denoise each plane on its own.",
+        )
+        self.model = FileEdit(
+            name="model",
+            label="Model",
+            filter="*.safetensors",
+            nullable=True,
+            tooltip="Apply a saved model instead of learning.",
+        )
+        self.model.choose_btn.text, self.model.line_edit.min_width = "…", 40
+        self.advanced = group(self.steps, self.seed, self.device, self.model, self.context, labels=True)
+        self.fold = QCollapsible("Advanced")
+        self.fold.layout().setContentsMargins(0, 0, 0, 0)
+        self.fold.addWidget(self.advanced.native)
+        super().__init__(widgets=[self.image, self.axes, self.quality, self.noise_map])
+        self.margins = (0, 0, 0, 0)
+        self._show_times()
+
+    @property
+    def settings(self) -> Settings:
+        steps = None if self.steps.value < 0 else self.steps.value
+        return Settings(self.quality.value, steps, self.seed.value, self.device.value, self.context.value)
+
+    @property
+    def model_path(self) -> Path | None:
+        return self.model.value if self.model.line_edit.value.strip() else None
+
+    def expect(self, pixels: int, plane: int) -> None:
+        self._pixels, self._plane = pixels, plane
+        self._show_times()
+
+    def took(self, settings: Settings, seconds: float) -> None:
+        if settings.plan.steps:
+            self._slowness = seconds / self._seconds(settings)
+            self._show_times()
+
+    def _seconds(self, settings: Settings) -> float:
+        plan = settings.plan
+        if plan.from_scratch:
+            return PAPER_PIXEL_PASS * (3 * plan.steps * min(self._plane, plan.crop**2) + plan.samples * self._pixels)
+        return STEP * plan.steps + PIXEL_PASS * (plan.samples + 2) * self._pixels
+
+    def _show_times(self) -> None:
+        for index, name in enumerate(PRESETS):
+            seconds = self._slowness * self._seconds(Settings(name))
+            self.quality.native.setItemText(index, f"{name.capitalize()} (about {in_words(seconds)})")
+
+    def reset_choices(self, *_: Any) -> None:
+        """napari calls this whenever layers change; the quality's texts must survive it."""
+        self.image.reset_choices()

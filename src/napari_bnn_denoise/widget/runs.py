@@ -1,0 +1,54 @@
+"""What the worker does for each button. Only here does the widget import torch."""
+
+from __future__ import annotations
+
+import math
+import tempfile
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from ..events import Control, Finished
+from ..settings import Settings
+from ..stacks.canvas import Canvas
+from ..stacks.stack import Region, Stack
+from .source import Source
+
+if TYPE_CHECKING:
+    from ..job import Job
+    from ..model.model import Model
+    from ..result import Result
+
+MOST_IN_MEMORY = 2**26  # pixels; larger results go to temporary files
+
+
+@dataclass(frozen=True, eq=False)
+class Outcome:
+    source: Source
+    result: Result
+    model_path: Path | None
+    from_settings: bool  # whether its settings alone reproduce it; not so after Stop or Refine
+    scratch: tempfile.TemporaryDirectory[str] | None
+
+
+def denoise(source: Source, settings: Settings, start: Model | Path | None, control: Control) -> Iterator[Any]:
+    """A job's events, with an `Outcome` in place of the last."""
+    job, stack = _job(settings, start, control), source.stack
+    scratch = tempfile.TemporaryDirectory(prefix="bnn-denoise-") if math.prod(stack.shape) > MOST_IN_MEMORY else None
+    for event in job.run(stack, Canvas(stack, Path(scratch.name, "images") if scratch else None)):
+        if isinstance(event, Finished):
+            path = start if isinstance(start, Path) else None
+            yield Outcome(source, event.result, path, start is path and not control.stop.is_set(), scratch)
+        else:
+            yield event
+
+
+def try_out(part: Stack, region: Region, settings: Settings, start: Path | None, control: Control) -> Iterator[Any]:
+    yield from _job(settings, start, control).try_out(part, region)
+
+
+def _job(settings: Settings, start: Model | Path | None, control: Control) -> Job:
+    from ..job import Job
+
+    return Job(settings, start, control)

@@ -1,0 +1,100 @@
+"""Reading a napari layer: its axes, its calibration, and where the user is looking."""
+
+import contextlib
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ..stacks.axes import LETTERS, UNKNOWN, guess_axes
+from ..stacks.lazy import Part
+from ..stacks.opening import open_stack, relabel
+from ..stacks.stack import Calibration, Place, Region, Stack
+from ..stacks.tiff_metadata import in_base_units
+
+TRIAL_SIDE = 2048
+
+
+@dataclass(frozen=True, eq=False)
+class Source:
+    layer: Any
+    stack: Stack
+    path: Path | None  # of the file behind the layer, if the layer shows all of it
+
+    @classmethod
+    def of(cls, layer: Any, axes: str = "") -> "Source":
+        """Pixels come from the layer. napari drops a TIFF's axes and pixel size, so those are read again."""
+        data = layer.data[0] if layer.multiscale else layer.data
+        shape, stored = tuple(data.shape), None
+        if layer.source.path and Path(layer.source.path).exists():
+            with contextlib.suppress(OSError, ValueError, TypeError):  # another plugin's format
+                stored = open_stack(layer.source.path)
+        stack = Stack(data, _layer_axes(layer, shape), layer.name)
+        if stored and (letters := _matching_axes(stored, shape)):
+            stack = replace(stack, axes=letters, calibration=stored.calibration, notes=stored.notes, files=stored.files)
+        if axes.strip() and axes.strip().upper() != stack.axes:
+            stack = relabel(stack, axes)
+        sized = zip(stack.axes, layer.scale, layer.units, strict=False)
+        steps = {
+            axis: step for axis, size, unit in sized if axis in "TZYX" and (step := in_base_units(axis, size, unit))
+        }
+        names = stack.calibration.channel_names if "C" in stack.axes else ()
+        stack = replace(stack, calibration=Calibration(stack.calibration.steps | steps, names))
+        return cls(layer, stack, Path(layer.source.path) if stored and stored.shape == shape else None)
+
+    def point(self, world: Any) -> Place:
+        """The pixel at a position in the viewer."""
+        indices = np.round(self.layer.world_to_data(world)).astype(int).tolist()
+        return dict(zip(self.stack.axes, indices, strict=False))
+
+    def focus(self, viewer: Any) -> Place:
+        """The pixel in the middle of the canvas, on the plane that the sliders show."""
+        world = list(viewer.dims.point)
+        for axis, centre in zip(viewer.dims.displayed[::-1], viewer.scene.camera.center[::-1], strict=False):
+            world[axis] = centre
+        return self.point(world)
+
+    def outline(self, shapes: Any, index: int) -> np.ndarray:
+        """The (row, column) corners of a drawn shape."""
+        start = list(self.layer.data_to_world([0] * self.layer.ndim))
+        worlds = (shapes.data_to_world(corner) for corner in shapes.data[index])
+        corners = np.array([self.layer.world_to_data(start[: -len(world)] + list(world)) for world in worlds])
+        return corners[:, [self.stack.axes.index(axis) for axis in "YX"]]
+
+    def trial(self, viewer: Any, shapes: Any | None) -> tuple[Stack, Region, Place]:
+        """The part to try on, the region to estimate in it, and the part's first pixel.
+
+        It is the viewed plane, within the last of `shapes` if given. Its neighbours stay in as context.
+        """
+        stack = self.stack
+        place, *cuts = stack.around(self.focus(viewer), TRIAL_SIDE)
+        if shapes is not None:
+            corners = self.outline(shapes, -1).round().astype(int)
+            bounds = zip(corners.min(0).tolist(), corners.max(0).tolist(), stack.plane_shape, strict=True)
+            cuts = [slice(max(low, 0), min(high + 1, size, max(low, 0) + TRIAL_SIDE)) for low, high, size in bounds]
+        box = {axis: range(size) for axis, size in stack.sizes.items()}
+        box |= {axis: range(index, index + 1) for axis, index in place.items() if axis not in "TZ"}
+        box |= {axis: range(cut.start, cut.stop) for axis, cut in zip("YX", cuts, strict=True)}
+        if not all(box.values()):
+            raise ValueError("The rectangle lies outside the image. Draw it on the image.")
+        part = replace(stack, data=Part(stack.data, tuple(box.values())))
+        origin = {axis: side.start for axis, side in box.items()}
+        return part, part.whole({axis: index - origin[axis] for axis, index in place.items()}), origin
+
+
+def _layer_axes(layer: Any, shape: tuple[int, ...]) -> str:
+    labels = "".join(label[:1].upper() if label[:1].upper() in set(LETTERS) else UNKNOWN for label in layer.axis_labels)
+    named = labels.replace(UNKNOWN, "")
+    if {"Y", "X"} <= set(named) and len(set(named + "S" * layer.rgb)) == len(named) + layer.rgb:
+        return guess_axes(shape, labels + "S" * layer.rgb)
+    return guess_axes(shape, UNKNOWN * (len(shape) - 3) + "YXS" if layer.rgb else None)
+
+
+def _matching_axes(stored: Stack, shape: tuple[int, ...]) -> str | None:
+    """The file's axes, less the channels if the layer is one of them."""
+    for absent in ("", "C", "S"):
+        axes = "".join(axis for axis in stored.axes if axis != absent)
+        if tuple(stored.sizes[axis] for axis in axes) == shape:
+            return axes
+    return None
