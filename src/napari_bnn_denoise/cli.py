@@ -26,7 +26,7 @@ MOST_TOGETHER = 16  # files that one model learns from
 def make_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="bnn-denoise",
-        description="Denoise micrographs. Writes NAME_denoised.tif, NAME_uncertainty.tif and NAME_report.json for each.",
+        description="Denoise micrographs into NAME_denoised.tif, NAME_uncertainty.tif and NAME_report.json.",
         epilog="Run the same command again to skip what is done and resume what was interrupted.",
     )
     add = parser.add_argument

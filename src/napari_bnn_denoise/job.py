@@ -214,7 +214,7 @@ class Job:
         colours = getattr(self.model.posterior and self.model.posterior.layout, "colours", stack.colours)
         if colours != stack.colours:
             raise ValueError(
-                f"This 'paper' model is for images of {colours} colours, and {stack.name} has {stack.colours}. Learn a new one."
+                f"This model is for {colours} colours, and {stack.name} has {stack.colours}. Learn a new one."
             )
 
     def _trust(self, channel: Channel) -> float:

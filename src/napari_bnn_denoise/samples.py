@@ -18,7 +18,7 @@ def draw_cells(side: int = 512, frames: int = 1, seed: int = 0) -> np.ndarray:
         return field / field.std()
 
     def scatter(points: np.ndarray, sd: float) -> np.ndarray:
-        counts = np.histogram2d(*points.reshape(-1, 2).T, bins=side, range=[(0, side)] * 2)[0]
+        counts = np.histogramdd(points.reshape(-1, 2), bins=side, range=[(0, side)] * 2)[0]
         return ndimage.gaussian_filter(counts, sd) * 2 * np.pi * sd**2
 
     across = max(side // 170, 1)

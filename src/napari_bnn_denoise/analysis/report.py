@@ -110,12 +110,15 @@ class Report:
         for channel in self.channels[:MOST_PRINTED]:
             lines += [
                 "",
-                *([channel.name.capitalize()[0] + channel.name[1:]] if len(self.channels) > 1 else []),
+                *([f"For {channel.name}:"] if len(self.channels) > 1 else []),
                 *_describe(channel),
             ]
         if len(self.channels) > MOST_PRINTED:
             lines.append(f"… and {len(self.channels) - MOST_PRINTED} more in the JSON.")
-        pixels = f"Pixels: {self.clipped_share:.2%} clipped, {self.invalid_share:.2%} invalid, {self.padding_share:.2%} padding, {self.hot_pixels} hot"
+        pixels = (
+            f"Pixels: {self.clipped_share:.2%} clipped, {self.invalid_share:.2%} invalid, "
+            f"{self.padding_share:.2%} padding, {self.hot_pixels} hot"
+        )
         return "\n".join(
             [*lines, "", pixels, *self.notes, f"Took {self.seconds:.1f} s on {self.device}.", self.methods]
         )
@@ -146,7 +149,7 @@ def _describe(channel: Findings) -> list[str]:
     residual = "structure is left in the residual" if channel.structure_in_residual else "the residual looks like noise"
     return [
         *lines,
-        f"Result: typical error {channel.uncertainty:.3g}, a gain of about {channel.estimated_gain_db:.1f} dB; {residual}",
+        f"Result: typical error {channel.uncertainty:.3g}, about {channel.estimated_gain_db:.1f} dB better; {residual}",
     ]
 
 

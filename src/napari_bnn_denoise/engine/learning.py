@@ -4,6 +4,7 @@ import random
 
 import torch
 from torch import Tensor
+from torch.optim.adam import adam
 
 from ..model.masks import Hole, hide
 from ..model.networks import VDN, Planes
@@ -20,6 +21,22 @@ def penalty_gradients(posterior: Posterior, spread: Tensor, plan: Preset) -> tup
     return 2 * plan.pull * (posterior.mean - posterior.prior_mean), 2 * plan.pull * spread - plan.push / spread
 
 
+class _Adam:
+    """Adam on one vector. The class in torch.optim would spend over a second importing torch's compiler."""
+
+    def __init__(self, vector: Tensor, decay: float) -> None:
+        self.vector, self.decay = vector, decay
+        self.moments = torch.zeros_like(vector), torch.zeros_like(vector)
+        self.steps = vector.new_zeros(())
+
+    def __call__(self, gradient: Tensor, rate: float) -> None:
+        first, second = self.moments
+        adam(
+            [self.vector], [gradient], [first], [second], [], [self.steps], fused=True,
+            amsgrad=False, beta1=0.9, beta2=self.decay, lr=rate, weight_decay=0.0, eps=1e-8, maximize=False,
+        )  # fmt: skip
+
+
 class Trainer:
     """Changes `posterior` in place, one step at a time, without waiting for the device."""
 
@@ -31,8 +48,8 @@ class Trainer:
         self.generator = torch.Generator(posterior.mean.device).manual_seed(seed)
         self.theta, self.noise = posterior.mean.clone(), torch.zeros_like(posterior.mean)
         self.network = posterior.network(self.theta)
-        groups = [{"params": [posterior.mean]}, {"params": [posterior.rho]}]
-        self.optimiser = torch.optim.Adam(groups, betas=(0.9, 0.999 if self.plan.from_scratch else 0.99), fused=True)
+        decay = 0.999 if self.plan.from_scratch else 0.99
+        self.move_mean, self.move_rho = _Adam(posterior.mean, decay), _Adam(posterior.rho, decay)
         self.targets = [
             lesson.targets if self.plan.from_scratch else lesson.targets * (1 - lesson.held_out()[1])
             for lesson in lessons
@@ -59,19 +76,15 @@ class Trainer:
         by_theta = flatten(dict(zip(names, gradients, strict=True))).nan_to_num_(0, 0, 0)
 
         by_mean, by_spread = penalty_gradients(posterior, spread, plan)
-        posterior.mean.grad = by_mean.add_(by_theta)
-        posterior.rho.grad = (
-            by_spread.addcmul_(by_theta, noise).mul_(posterior.rho.sigmoid()) if self.bayesian else None
-        )
         self.steps += 1
         share = (
             1.0
             if plan.from_scratch
             else min(self.steps / WARM_UP, 1, (plan.steps + 1 - self.steps) / (0.7 * plan.steps))
         )
-        for group, rate in zip(self.optimiser.param_groups, (plan.rate * share, plan.rho_rate), strict=True):
-            group["lr"] = rate
-        self.optimiser.step()
+        self.move_mean(by_mean.add_(by_theta), plan.rate * share)
+        if self.bayesian:
+            self.move_rho(by_spread.addcmul_(by_theta, noise).mul_(posterior.rho.sigmoid()), plan.rho_rate)
         return miss.detach()
 
     def _adapting_term(self, lesson: Lesson, targets: Tensor) -> tuple[Tensor, Tensor]:
@@ -107,7 +120,7 @@ class Trainer:
     def _crop(self, lesson: Lesson, *maps: Tensor) -> tuple[Planes, Tensor, list[Tensor]]:
         """A batch of random crops of the planes and of `maps`. Edges are drawn as often as the middle."""
         planes = lesson.planes
-        colours, _, *shape = planes.values.shape
+        colours, _, height, width = planes.values.shape
         count = max(self.plan.crops // colours, 1)
 
         def cut(size: int) -> slice:
@@ -115,8 +128,10 @@ class Trainer:
             start = min(max(self.host.randint(-side // 4, size - side + side // 4), 0), size - side)
             return slice(start, start + side)
 
-        cuts = [(..., *map(cut, shape)) for _ in range(count)]
-        values, valid, context, *rest = (torch.cat([item[where] for where in cuts]) for item in (*planes[:3], *maps))
+        cuts = [(cut(height), cut(width)) for _ in range(count)]
+        values, valid, context, *rest = (
+            torch.cat([item[..., rows, columns] for rows, columns in cuts]) for item in (*planes[:3], *maps)
+        )
         counts, floor, correlation = (
             torch.cat([item] * count) for item in (planes.counts, planes.floor, lesson.correlation)
         )

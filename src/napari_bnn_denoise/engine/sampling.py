@@ -43,15 +43,13 @@ class Sampler:
         try:
             return self._estimate(region, samples)
         except torch.OutOfMemoryError:
-            name, axis = max(("rows", 2), ("columns", 3), key=lambda item: _length(getattr(region, item[0])))
-            cut = getattr(region, name)
-            if _length(cut) <= SMALLEST_RETRY:
+            place, rows, columns = region
+            if max(_length(rows), _length(columns)) <= SMALLEST_RETRY:
                 raise
-        middle = cut.start + _length(cut) // 64 * 32
-        halves = [
-            self.estimate(region._replace(**{name: half}), samples)
-            for half in (slice(cut.start, middle), slice(middle, cut.stop))
-        ]  # type: ignore[arg-type]
+        if _length(rows) > _length(columns):
+            axis, halves = 2, [self.estimate(Region(place, half, columns), samples) for half in _halve(rows)]
+        else:
+            axis, halves = 3, [self.estimate(Region(place, rows, half), samples) for half in _halve(columns)]
         counts = Counter(halves[0].counts)
         counts.update(halves[1].counts)
         return Tile(np.concatenate([half.images for half in halves], axis), dict(counts))
@@ -180,3 +178,8 @@ class Sampler:
 
 def _length(cut: slice) -> int:
     return int(cut.stop - cut.start)
+
+
+def _halve(cut: slice) -> tuple[slice, slice]:
+    middle = cut.start + _length(cut) // 64 * 32
+    return slice(cut.start, middle), slice(middle, cut.stop)

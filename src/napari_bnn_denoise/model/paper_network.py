@@ -4,6 +4,8 @@ The paper's figure of it is not available. These are the layers of Self2Self (Qu
 from which the method descends, with the activations and upsampling that the paper's text gives.
 """
 
+import itertools
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
@@ -12,7 +14,7 @@ POOLINGS = 5
 
 
 def _layers(*widths: int) -> nn.Sequential:
-    pairs = zip(widths, widths[1:], strict=False)
+    pairs = itertools.pairwise(widths)
     return nn.Sequential(*(layer for pair in pairs for layer in (nn.Conv2d(*pair, 3, padding=1), nn.LeakyReLU(0.01))))
 
 

@@ -3,6 +3,8 @@
 import contextlib
 import glob
 import math
+import os
+import re
 import shutil
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -37,6 +39,10 @@ class Destination:
                 f"Choose a file format from {', '.join(SUFFIXES)} and images from {', '.join(Images._fields)}."
             )
         object.__setattr__(self, "folder", self.folder.expanduser())
+        # A layer's name may hold anything, and must not lead out of the folder.
+        object.__setattr__(
+            self, "name", re.sub(r'[<>:"/\\|?*\x00-\x1f]' if os.name == "nt" else r"[/\x00]|^\.", "_", self.name)
+        )
 
     def path(self, image: str) -> Path:
         return self.folder / f"{self.name}_{image}{SUFFIXES[self.file_format]}"
@@ -77,25 +83,34 @@ class Destination:
         if self.file_format == "zarr":
             zarr_axes(source)
         for path in self.paths:
-            if path.resolve() in source.files or path.resolve() in self.other_inputs:
+            if self._is_input(path, source):
                 raise FileExistsError(f"{path} is an input. Choose another folder.")
             if path.exists() and not self.overwrite:
                 raise FileExistsError(f"{path} exists already. Choose another folder, or ask to overwrite it.")
         require_room(self.folder, (4 * len(self.images) + working_bytes) * math.prod(source.shape))
 
     def write(self, source: Stack, images: Images, report: str) -> list[Path]:
-        """The report goes first and comes back last, so that it vouches for the images beside it."""
-        self.report.unlink(missing_ok=True)
-        for name in self.images:
-            dtype = (
-                source.dtype.newbyteorder("=")
-                if self.keep_dtype and name == "denoised" and source.dtype.kind != "f"
-                else np.dtype("f4")
-            )
-            (write_zarr if self.file_format == "zarr" else write_tiff)(getattr(images, name), self.path(name), dtype)
-        with whole_file(self.report) as partial:
-            partial.write_text(report, encoding="utf-8")
+        """Nothing is replaced until all is written. The report comes last, and so vouches for the rest."""
+        write_image = write_zarr if self.file_format == "zarr" else write_tiff
+        with contextlib.ExitStack() as files:
+            files.enter_context(whole_file(self.report)).write_text(report, encoding="utf-8")
+            for name in self.images:
+                integers = self.keep_dtype and name == "denoised" and source.dtype.kind != "f"
+                dtype = source.dtype.newbyteorder("=") if integers else np.dtype("f4")
+                write_image(getattr(images, name), files.enter_context(whole_file(self.path(name))), dtype)
+            if self.overwrite and self.report.exists() and self.report.read_text("utf-8", "replace") != report:
+                self._clear_earlier_result(source)
         return self.paths
+
+    def _clear_earlier_result(self, source: Stack) -> None:
+        """Its other files would pass for parts of the new one."""
+        others = (self.path(name) for name in Images._fields if name not in self.images)
+        for path in (self.report, self.report.with_suffix(".png"), *others):
+            if path.exists() and not self._is_input(path, source):
+                shutil.rmtree(path) if path.is_dir() else path.unlink()
+
+    def _is_input(self, path: Path, source: Stack) -> bool:
+        return path.resolve() in source.files or path.resolve() in self.other_inputs
 
     def reopen(self, source: Stack) -> Images:
         """The written TIFFs as lazy arrays with the source's axis order."""

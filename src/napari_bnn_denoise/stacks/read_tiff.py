@@ -113,7 +113,7 @@ class _Promise:
         self.shape, self.dtype = shape, dtype
 
 
-def _pixels(series: tifffile.TiffPageSeries) -> tuple[Any, int, int]:
+def _pixels(series: Any) -> tuple[Any, int, int]:
     """The whole steps along the first axis, with the counts of planes claimed and found."""
     page, handle = series.keyframe, series.parent.filehandle
     claimed = series.size // page.size
@@ -175,7 +175,7 @@ def _rescue_imagej(tiff: tifffile.TiffFile, path: Path, data: Any, letters: str)
 class _Decoded:
     """Compressed or scattered pages, decoded on demand."""
 
-    def __init__(self, series: tifffile.TiffPageSeries) -> None:
+    def __init__(self, series: Any) -> None:
         import zarr
 
         store = series.aszarr(level=0, chunkmode="page" if series.keyframe.nbytes <= SMALL else "strile")

@@ -105,7 +105,7 @@ class Stack:
         for size in self.plane_shape:
             step = math.ceil(size / math.ceil(size / most) / 32) * 32
             cuts.append([slice(start, min(start + step, size)) for start in range(0, size, step)])
-        return list(itertools.product(*cuts))  # type: ignore[arg-type]
+        return list(itertools.product(*cuts))
 
     def key(self, region: Region) -> tuple[Any, ...]:
         where: dict[str, Any] = {"S": slice(None), **region.place, "Y": region.rows, "X": region.columns}

@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 import tifffile
 
-from .files import whole_file
 from .stack import Region, Stack
 
 TILE = 1024
@@ -50,12 +49,11 @@ def write_tiff(stack: Stack, path: Path, dtype: np.dtype) -> None:
             values = np.moveaxis(_convert(stack.read(region), dtype), 0, -1)
             yield values if stack.colours > 1 else values[..., 0]
 
-    with whole_file(path) as partial:
-        tifffile.imwrite(
-            partial, pieces(), shape=shape, dtype=dtype, imagej=imagej, ome=not imagej, bigtiff=big,
-            photometric="rgb" if stack.colours > 1 else "minisblack", tile=(TILE, TILE) if tiled else None,
-            resolution=resolution, metadata=metadata,
-        )  # fmt: skip
+    tifffile.imwrite(
+        path, pieces(), shape=shape, dtype=dtype, imagej=imagej, ome=not imagej, bigtiff=big,
+        photometric="rgb" if stack.colours > 1 else "minisblack", tile=(TILE, TILE) if tiled else None,
+        resolution=resolution, metadata=metadata,
+    )  # fmt: skip
 
 
 def write_zarr(stack: Stack, path: Path, dtype: np.dtype) -> None:
@@ -80,25 +78,22 @@ def write_zarr(stack: Stack, path: Path, dtype: np.dtype) -> None:
     attributes: dict[str, Any] = {"multiscales": [{"version": "0.4", "axes": described, "datasets": [level]}]}
     if names := stack.calibration.channel_names:
         attributes["omero"] = {"channels": [{"label": name, "color": "FFFFFF"} for name in names]}
-    with whole_file(path) as partial:
-        array = zarr.create_group(partial, zarr_format=2, attributes=attributes).create_array(
-            "0",
-            shape=tuple(stack.sizes[axis] for axis in order),
-            chunks=tuple(min(stack.sizes[axis], TILE) if axis in "YX" else 1 for axis in order),
-            dtype=dtype,
-            chunk_key_encoding={"name": "v2", "separator": "/"},
-        )
-        target = Stack(array, order)
-        for region in _regions(stack, TILE):
-            target.write(region, _convert(stack.read(region), dtype))
+    array = zarr.create_group(path, zarr_format=2, attributes=attributes).create_array(
+        "0",
+        shape=tuple(stack.sizes[axis] for axis in order),
+        chunks=tuple(min(stack.sizes[axis], TILE) if axis in "YX" else 1 for axis in order),
+        dtype=dtype,
+        chunk_key_encoding={"name": "v2", "separator": "/"},
+    )
+    target = Stack(array, order)
+    for region in _regions(stack, TILE):
+        target.write(region, _convert(stack.read(region), dtype))
 
 
 def zarr_axes(stack: Stack) -> str:
     order = "".join(axis for axis in "TRCSZYX" if axis in stack.axes)
     if sum(axis in order for axis in "RCS") > 1:
-        raise ValueError(
-            f"OME-Zarr has room for one of positions, channels and colours, and the axes are {stack.axes}. Save as TIFF."
-        )
+        raise ValueError(f"OME-Zarr holds only one of R, C and S, and the axes are {stack.axes}. Save as TIFF.")
     return order
 
 

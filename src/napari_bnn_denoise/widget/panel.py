@@ -14,7 +14,7 @@ from ..events import Control, Preview, Progress
 from ..settings import PRESETS
 from ..stacks.stack import Place
 from . import layers, runs
-from .options import Options, in_words
+from .form import Form, in_words
 from .parts import LearningCurve, button, plain_text, row
 from .results import Results
 from .source import Source
@@ -29,7 +29,7 @@ class DenoiseWidget(Container):
         self._running: Source | None = None
         self._control, self._origin, self._role = Control(), Place(), "preview"
 
-        self.options = Options(viewer)
+        self.form = Form(viewer)
         self.denoise = button("Denoise", "Learn from the image and denoise all of it.", self.start)
         self.try_plane = button(
             "Try on plane", "Denoise only the plane that you see.", lambda: self._try(rectangle=False)
@@ -43,12 +43,12 @@ class DenoiseWidget(Container):
         self.results = Results(viewer, self._background, self._say, self._refine)
         self._trials, self._brakes = row(self.try_plane, self.try_rectangle), row(self.stop, self.cancel)
         super().__init__(
-            widgets=[self.options, self.denoise, self._trials, self._brakes, self.progress, self.message, self.results],
+            widgets=[self.form, self.denoise, self._trials, self._brakes, self.progress, self.message, self.results],
             labels=False,
         )
         layout = self.native.layout()
         layout.insertWidget(layout.indexOf(self.message.native), self.curve)
-        layout.insertWidget(1, self.options.fold)
+        layout.insertWidget(1, self.form.fold)
         layout.addStretch()
         self.denoise.native.setStyleSheet("font-weight: bold; padding: 7px")
 
@@ -62,7 +62,7 @@ class DenoiseWidget(Container):
         ]
         for emitter, handler in self._connections:
             emitter.connect(handler)
-        self.options.image.changed.connect(self._on_image_chosen)
+        self.form.image.changed.connect(self._on_image_chosen)
         self.native_parent_changed.connect(self._on_parent_changed)
         self.native.destroyed.connect(functools.partial(DenoiseWidget._leave, self))
         self.results.present(None)
@@ -76,14 +76,12 @@ class DenoiseWidget(Container):
 
     def start(self) -> None:
         def prepare(source: Source) -> Callable[[], Iterator[Any]]:
-            return functools.partial(
-                runs.denoise, source, self.options.settings, self.options.model_path, self._control
-            )
+            return functools.partial(runs.denoise, source, self.form.settings, self.form.model_path, self._control)
 
         self._run(self._chosen_source, prepare, "preview")
 
     def _refine(self) -> None:
-        outcome, settings = self.results.outcome, self.options.settings
+        outcome, settings = self.results.outcome, self.form.settings
         assert outcome
         if settings.preset == "instant":
             settings = replace(settings, preset="default")
@@ -102,15 +100,15 @@ class DenoiseWidget(Container):
             part, region, self._origin = source.trial(self._viewer, drawn[-1] if rectangle else None)
             self._control.focus = region.place
             return functools.partial(
-                runs.try_out, part, region, self.options.settings, self.options.model_path, self._control
+                runs.try_out, part, region, self.form.settings, self.form.model_path, self._control
             )
 
         self._run(self._chosen_source, prepare, "trial")
 
     def _chosen_source(self) -> Source:
-        if self.options.image.value is None:
+        if self.form.image.value is None:
             raise ValueError("Open an image first, or try File > Open Sample > BNN Denoise.")
-        return Source.of(self.options.image.value, self.options.axes.value)
+        return Source.of(self.form.image.value, self.form.axes.value)
 
     def _run(
         self, find_source: Callable[[], Source], prepare: Callable[[Source], Callable[[], Iterator[Any]]], role: str
@@ -132,8 +130,12 @@ class DenoiseWidget(Container):
         def once() -> Iterator[Any]:
             yield work()
 
+        def done(value: Any) -> None:
+            self._say("")
+            then(value)
+
         if not self.busy:
-            self._begin(message, once, lambda value: (self._say(""), then(value)))
+            self._begin(message, once, done)
 
     def _begin(self, message: str, work: Callable[[], Iterator[Any]], on_event: Callable[[Any], Any]) -> None:
         self._say(message)
@@ -153,10 +155,10 @@ class DenoiseWidget(Container):
         elif isinstance(event, Preview):
             layers.show_preview(self._viewer, source, event, self._origin, self._role)
         else:
-            layers.show_result(self._viewer, event, noise=self.options.noise_map.value)
+            layers.show_result(self._viewer, event, noise=self.form.noise_map.value)
             self.results.present(event)
-            if event.from_settings and source.layer is self.options.image.value:
-                self.options.took(event.result.report.settings, event.result.report.seconds)
+            if event.from_settings and source.layer is self.form.image.value:
+                self.form.took(event.result.report.settings, event.result.report.seconds)
             self._say(f"Done in {in_words(event.result.report.seconds)}.")
 
     def _on_end(self) -> None:
@@ -182,7 +184,7 @@ class DenoiseWidget(Container):
         self.message.value, self.message.visible = text, bool(text)
 
     def _show_busy(self, busy: bool) -> None:
-        for control in (self.options, self.options.advanced, self.results, self.denoise, self._trials):
+        for control in (self.form, self.form.advanced, self.results, self.denoise, self._trials):
             control.enabled = not busy
         self._brakes.visible, self.progress.visible, self.stop.enabled = self._running is not None, busy, True
         self.progress.max = 0  # moves without a number, until the first step
@@ -190,13 +192,13 @@ class DenoiseWidget(Container):
 
     def _on_image_chosen(self) -> None:
         try:
-            stack = Source.of(self.options.image.value).stack if self.options.image.value is not None else None
+            stack = Source.of(self.form.image.value).stack if self.form.image.value is not None else None
         except (ValueError, TypeError) as error:
             stack = None
             self._say(explain(error))
-        self.options.axes.value = stack.axes if stack else ""
+        self.form.axes.value = stack.axes if stack else ""
         if stack:
-            self.options.expect(math.prod(stack.shape), math.prod(stack.plane_shape))
+            self.form.expect(math.prod(stack.shape), math.prod(stack.plane_shape))
 
     def _on_active_layer(self) -> None:
         """Follow the user's selection. One of our own layers stands for its source."""
@@ -206,9 +208,9 @@ class DenoiseWidget(Container):
         if outcome := layers.outcomes.get(layer):
             self.results.present(outcome)
             layer = outcome.source.layer
-        self.options.reset_choices()
-        if any(layer is choice for choice in self.options.image.choices):
-            self.options.image.value = layer
+        self.form.reset_choices()
+        if any(layer is choice for choice in self.form.image.choices):
+            self.form.image.value = layer
 
     def _on_layer_added(self, event: Any) -> None:
         if layers.is_output(event.value):

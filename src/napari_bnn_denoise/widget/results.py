@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from magicgui.widgets import CheckBox, ComboBox, Container, Table
@@ -14,7 +14,7 @@ from qtpy.QtWidgets import QApplication, QDialog, QFileDialog, QLabel, QPlainTex
 from ..errors import explain
 from ..stacks.stack import Region
 from . import layers, snippets, table
-from .options import shrinkable
+from .form import shrinkable
 from .parts import button, group, plain_text, row
 from .runs import Outcome
 
@@ -37,9 +37,9 @@ class Results(Container):
             name="side_by_side", text="Side by side", tooltip="Show the visible layers next to each other."
         )
         self.side_by_side.changed.connect(self._tile)
-        drawn = lambda _: [(item.name, item) for item in viewer.layers if isinstance(item, Labels | Shapes)]  # noqa: E731
+
         self.regions = shrinkable(
-            ComboBox(name="regions", choices=drawn, tooltip="A Labels or Shapes layer to measure.")
+            ComboBox(name="regions", choices=self._drawn_layers, tooltip="A Labels or Shapes layer to measure.")
         )
         self.regions.native.setPlaceholderText("no regions yet")
         self.report = button(
@@ -74,6 +74,9 @@ class Results(Container):
     def _outcome(self) -> Outcome:
         assert self.outcome
         return self.outcome
+
+    def _drawn_layers(self, _: Any) -> list[tuple[str, Any]]:
+        return [(layer.name, layer) for layer in self._viewer.layers if isinstance(layer, Labels | Shapes)]
 
     def present(self, outcome: Outcome | None) -> None:
         self.outcome, self.visible = outcome, outcome is not None
@@ -131,10 +134,9 @@ class Results(Container):
             self.columns, rows = columns, len(columns["label"])
             shown = Table(table.rounded(columns, SHOWN_ROWS))
             shown.read_only = True
-            save = button(
-                f"Save all {rows} rows as CSV…", "Columns that end in _std are standard errors.", self._choose_csv
-            )
-            self._table = group(shown, save)
+            tip = "Columns that end in _std are standard errors."
+            self.save_table = button(f"Save all {rows} rows as CSV…", tip, self._choose_csv)
+            self._table = group(shown, self.save_table)
             self._open_dialog("Measurements", self._table.native).resize(820, 400)
 
         self._background("Measuring…", measure, show)
@@ -179,7 +181,7 @@ class Results(Container):
         self._copy(snippets.as_command(self._outcome, noise=noise))
 
     def _copy(self, text: str) -> None:
-        QApplication.clipboard().setText(text)
+        cast(Any, QApplication.clipboard()).setText(text)
         self._say("Copied to the clipboard.")
 
 

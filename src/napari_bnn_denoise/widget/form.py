@@ -2,7 +2,7 @@
 
 import math
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from magicgui.widgets import CheckBox, ComboBox, Container, FileEdit, LineEdit, SpinBox
 from napari.layers import Image
@@ -15,7 +15,10 @@ from .parts import group
 
 # Seconds on two cores with bfloat16; each finished run corrects them for the machine at hand.
 STEP, PIXEL_PASS, PAPER_PIXEL_PASS = 0.017, 2.2e-7, 1.2e-6
-AXES_TIP = "One letter for each dimension: T time, Z depth, C channel, R position, S colours of RGB.\nNeighbours along T and Z inform each other; channels stay apart."
+AXES_TIP = (
+    "One letter for each dimension: T time, Z depth, C channel, R position, S colours of RGB.\n"
+    "Neighbours along T and Z inform each other; channels stay apart."
+)
 
 
 def shrinkable(combo: ComboBox) -> ComboBox:
@@ -32,16 +35,21 @@ def in_words(seconds: float) -> str:
     return f"{math.ceil(seconds)} s"
 
 
-class Options(Container):
+class Form(Container):
     def __init__(self, viewer: Any) -> None:
         self._pixels, self._plane, self._slowness = 512 * 512, 512 * 512, 1.0
-        images = lambda _: [
-            (item.name, item) for item in viewer.layers if isinstance(item, Image) and not layers.is_output(item)
-        ]
+
+        def images(_: Any) -> list[tuple[str, Any]]:
+            inputs = (layer for layer in viewer.layers if isinstance(layer, Image) and not layers.is_output(layer))
+            return [(layer.name, layer) for layer in inputs]
+
         self.image = shrinkable(ComboBox(name="image", label="Image", choices=images, tooltip="The layer to denoise."))
         self.axes = LineEdit(name="axes", label="Axes", tooltip=AXES_TIP)
         self.quality = shrinkable(ComboBox(name="quality", label="Quality", choices=list(PRESETS), value="default"))
-        self.quality.tooltip = "Instant does not learn. Default and Best learn from your image.\nPaper is the published recipe, and very slow without a GPU."
+        self.quality.tooltip = (
+            "Instant does not learn. Default and Best learn from your image.\n"
+            "Paper is the published recipe, and very slow without a GPU."
+        )
         self.noise_map = CheckBox(
             name="noise_map", text="Add a noise map", tooltip="Adds a layer with the variance of the raw image's noise."
         )
@@ -70,7 +78,7 @@ class Options(Container):
         self.model.choose_btn.text, self.model.line_edit.min_width = "…", 40
         self.advanced = group(self.steps, self.seed, self.device, self.model, self.context, labels=True)
         self.fold = QCollapsible("Advanced")
-        self.fold.layout().setContentsMargins(0, 0, 0, 0)
+        cast(Any, self.fold.layout()).setContentsMargins(0, 0, 0, 0)
         self.fold.addWidget(self.advanced.native)
         super().__init__(widgets=[self.image, self.axes, self.quality, self.noise_map])
         self.margins = (0, 0, 0, 0)
@@ -83,7 +91,8 @@ class Options(Container):
 
     @property
     def model_path(self) -> Path | None:
-        return self.model.value if self.model.line_edit.value.strip() else None
+        text = self.model.line_edit.value.strip()
+        return Path(text).expanduser().resolve() if text else None
 
     def expect(self, pixels: int, plane: int) -> None:
         self._pixels, self._plane = pixels, plane

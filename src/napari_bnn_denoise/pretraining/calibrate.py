@@ -1,0 +1,44 @@
+"""Fits the uncertainty to the real error of the whole pipeline, on drawn scenes that training never saw."""
+
+from dataclasses import replace
+
+import numpy as np
+import torch
+
+from ..job import Job
+from ..model.model import Model
+from ..settings import PRESETS, Settings
+from ..stacks.canvas import Canvas
+from ..stacks.stack import Stack
+from ..terminal import follow
+from .dice import Dice
+from .examples import draw_examples
+from .scenes import Studio
+
+SEED = 2**40  # beyond the seeds of all rounds
+SIDE = 224
+
+
+def calibrate(model: Model, scenes: int, device: torch.device) -> tuple[float, float]:
+    """The weights of the learnt and the Monte Carlo variance under which the errors are likeliest.
+
+    Every eighth scene goes through learning, and the others through none.
+    """
+    studio, rows = Studio(Dice(SEED, device)), []
+    for number in range(scenes):
+        example = draw_examples(studio, 1, SIDE)
+        stack = Stack(example.values[0, 0].cpu().numpy(), "YX")
+        settings = Settings(steps=0 if number % 8 else PRESETS["default"].steps, device=str(device))
+        result = follow(Job(settings, replace(model, calibration=(1.0, 0.0))).run(stack, Canvas(stack)), "calibration")
+        assert result
+        error = result.denoised - example.truth[0, 0].cpu().numpy()
+        usable = (result.uncertainty > 0) & (stack.data < stack.data.max())
+        rows.append([item[usable][::7] for item in (error**2, result.uncertainty**2, result.mc_variance)])
+    squared_error, learnt, spread = (np.concatenate(column).astype(float) for column in zip(*rows, strict=True))
+
+    def fit(ratio: float) -> tuple[float, float, float]:
+        shape = learnt + ratio * spread
+        scale = float(np.mean(np.minimum(squared_error / shape, 50)))
+        return float(np.mean(np.log(scale * shape))), round(scale, 3), round(scale * ratio, 3)
+
+    return min(map(fit, np.geomspace(0.25, 32, 15).tolist()))[1:]

@@ -1,0 +1,196 @@
+import errno
+import json
+import os
+import shutil
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+import pytest
+import tifffile
+
+from napari_bnn_denoise import run
+from napari_bnn_denoise.cli import main
+from napari_bnn_denoise.engine.sampling import Sampler
+from napari_bnn_denoise.job import Job
+from napari_bnn_denoise.stacks.destination import Destination
+from napari_bnn_denoise.stacks.opening import open_stack
+
+QUICK = ["-o", "out", "--preset", "instant"]
+
+
+@pytest.fixture(autouse=True)
+def movie(tmp_path, monkeypatch, random):
+    monkeypatch.chdir(tmp_path)
+    os.mkdir("in")
+    data = random.poisson(30, (6, 32, 32)).astype(np.uint16)
+    tifffile.imwrite("in/movie.tif", data, imagej=True, metadata={"axes": "TYX"})
+    return data
+
+
+def written():
+    return sorted(os.listdir("out"))
+
+
+def report(name):
+    return json.loads(Path("out", f"{name}_report.json").read_text())
+
+
+def test_it_gives_what_run_gives_and_skips_what_is_done(movie, capsys):
+    arguments = ["in/*.tif", "-o", "out", "--steps", "3", "--seed", "5", "--noise", "--picture"]
+    assert main(arguments) == 0
+    assert written() == [
+        f"movie_{end}" for end in ("denoised.tif", "noise_variance.tif", "report.json", "report.png", "uncertainty.tif")
+    ]
+    np.testing.assert_array_equal(tifffile.imread("out/movie_denoised.tif"), run(movie, steps=3, seed=5).denoised)
+    assert main(arguments) == 0
+    assert capsys.readouterr().out.endswith("movie: already done.\n")
+
+    assert main(["in", *QUICK]) == 1
+    assert "exists already" in capsys.readouterr().err
+    assert main(["in", *QUICK, "--overwrite"]) == 0
+    assert report("movie")["settings"]["preset"] == "instant"
+    assert written() == ["movie_denoised.tif", "movie_report.json", "movie_uncertainty.tif"], "stale files stayed"
+
+
+def test_a_changed_input_is_not_taken_for_done(movie, capsys):
+    main(["in", *QUICK])
+    tifffile.imwrite("in/movie.tif", movie + 1, imagej=True, metadata={"axes": "TYX"})
+    assert main(["in", *QUICK]) == 1
+    assert "exists already" in capsys.readouterr().err
+
+
+def test_failures_are_summed_up_while_the_rest_go_on(capsys):
+    Path("in/broken.tif").write_text("no image")
+    assert main(["in", "absent.tif", *QUICK]) == 1
+    errors = capsys.readouterr().err
+    assert "2 of 3 failed" in errors
+    assert "Traceback" not in errors
+    assert "movie_denoised.tif" in written()
+
+
+def test_names_do_not_collide_and_series_are_numbered(movie):
+    shutil.copytree("in", "other")
+    with tifffile.TiffWriter("in/wells.ome.tif") as tiff:
+        tiff.write(movie[0])
+        tiff.write(movie[1])
+    assert main(["in", "other", "in/movie.tif", *QUICK]) == 0
+    assert [name[:-13] for name in written() if "denoised" in name] == [
+        "in_movie",
+        "other_movie",
+        "wells_s0",
+        "wells_s1",
+    ]
+
+
+def test_inputs_are_never_overwritten_nor_results_denoised_again(capsys):
+    shutil.copy("in/movie.tif", "in/movie_denoised.tif")
+    before = Path("in/movie_denoised.tif").read_bytes()
+    for _ in range(2):
+        assert main(["in", "-o", "in", "--preset", "instant", "--overwrite"]) == 1
+        assert "is an input" in capsys.readouterr().err
+    assert Path("in/movie_denoised.tif").read_bytes() == before
+    assert not Path("in/movie_denoised_denoised_denoised.tif").exists()
+
+
+def test_together_passes_all_files_through_one_saved_model(movie):
+    tifffile.imwrite("in/treated.tif", movie[0])
+    assert main(["in", "-o", "out", "--together", "--steps", "4"]) == 0
+    name = report("movie")["model"]
+    assert (report("treated")["model"], report("treated")["steps"]) == (name, 4)
+    assert main(["in/treated.tif", "-o", "again", "--model", f"out/model_{name}.safetensors"]) == 0
+    np.testing.assert_array_equal(*(tifffile.imread(f"{folder}/treated_denoised.tif") for folder in ("out", "again")))
+
+
+def test_a_folder_as_one_stack_to_zarr(movie):
+    os.mkdir("planes")
+    for number, plane in enumerate(movie):
+        tifffile.imwrite(f"planes/z{number}.tif", plane)
+    assert main(["planes", "--stack", "--format", "zarr", "--keep-dtype", *QUICK]) == 0
+    saved = open_stack("out/planes_denoised.ome.zarr")
+    assert (saved.axes, saved.shape, saved.dtype) == ("ZYX", movie.shape, np.uint16)
+
+
+def test_an_interrupted_stack_resumes(movie, monkeypatch):
+    expected, estimate, calls = run(movie, steps=3).denoised, Sampler.estimate, []
+
+    def interrupted(self, *arguments):
+        calls.append(1)
+        if len(calls) == 5:
+            raise KeyboardInterrupt
+        return estimate(self, *arguments)
+
+    monkeypatch.setattr(Sampler, "estimate", interrupted)
+    assert main(["in", "-o", "out", "--steps", "3"]) == 130
+    assert written() == [".movie.unfinished"]
+    assert main(["in", "-o", "out", "--steps", "3"]) == 0
+    assert len(calls) == 7
+    np.testing.assert_array_equal(tifffile.imread("out/movie_denoised.tif"), expected)
+
+
+def test_a_killed_command_leaves_no_final_file_and_resumes(movie):
+    tifffile.imwrite("in/movie.tif", np.tile(movie, (20, 1, 1)))
+    command = [sys.executable, "-c", "import sys; from napari_bnn_denoise.cli import main; main(sys.argv[1:])"]
+    with subprocess.Popen([*command, "in", *QUICK]) as process:
+        while process.poll() is None and not Path("out/.movie.unfinished/done.jsonl").exists():
+            time.sleep(0.01)
+        process.kill()
+    assert all(name.startswith(".") for name in written())
+    assert main(["in", *QUICK]) == 0
+    assert len(written()) == 3
+    np.testing.assert_array_equal(
+        tifffile.imread("out/movie_denoised.tif"), run("in/movie.tif", preset="instant").denoised
+    )
+
+
+def test_a_full_disk_leaves_no_half_file_and_keeps_earlier_results(monkeypatch, capsys):
+    main(["in", *QUICK])
+    before, imwrite = {name: Path("out", name).read_bytes() for name in written()}, tifffile.imwrite
+
+    def full(path, *arguments, **options):
+        imwrite(path, *arguments, **options)
+        if "uncertainty" in str(path):
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+    monkeypatch.setattr(tifffile, "imwrite", full)
+    assert main(["in", *QUICK, "--plane-by-plane", "--overwrite"]) == 1
+    assert "space" in capsys.readouterr().err
+    assert {name: Path("out", name).read_bytes() for name in written() if name[0] != "."} == before
+
+
+def test_a_bad_destination_is_found_before_the_work(movie, monkeypatch, capsys):
+    monkeypatch.setattr(Job, "run", lambda *_: pytest.fail("the work began"))
+    assert main(["in", "-o", "in/movie.tif/out"]) == 1
+    assert "Cannot write" in capsys.readouterr().err
+    with Destination(Path("out"), "image").locked(), pytest.raises(OSError, match="Another run"):
+        run(movie, out="out")
+    usage = shutil.disk_usage(".")
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: usage._replace(free=1000))
+    with pytest.raises(OSError, match="Make room"):
+        run(movie, out="out")
+
+
+def test_a_terminal_gets_a_progress_bar(movie, monkeypatch, capsys):
+    run(movie, steps=2)
+    assert capsys.readouterr().err == ""
+    monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
+    run(movie, steps=2)
+    shown = capsys.readouterr().err
+    assert all(words in shown for words in ("learning 100%", "denoising 100%", "left"))
+
+
+@pytest.mark.parametrize(
+    ("code", "absent"),
+    [
+        ("import napari_bnn_denoise.cli, napari_bnn_denoise.widget.panel", ["torch"]),
+        (
+            "import napari_bnn_denoise.pretraining.__main__; napari_bnn_denoise.run('in/movie.tif', steps=1)",
+            ["napari", "qtpy", "dask", "zarr", "matplotlib", "torch._dynamo"],
+        ),
+    ],
+)
+def test_heavy_imports_wait_until_they_are_needed(code, absent):
+    loaded = subprocess.check_output([sys.executable, "-c", f"{code}; import sys; print(*sys.modules)"], text=True)
+    assert not set(absent) & set(loaded.split())

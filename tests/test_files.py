@@ -1,0 +1,203 @@
+import struct
+
+import numpy as np
+import pytest
+import tifffile
+import zarr
+
+from napari_bnn_denoise import run
+from napari_bnn_denoise.stacks import read_tiff, writing
+from napari_bnn_denoise.stacks.opening import open_stack
+from napari_bnn_denoise.stacks.stack import Calibration, Stack
+from napari_bnn_denoise.stacks.tiff_metadata import in_base_units
+
+MOVIE = np.random.default_rng(0).poisson(300, (6, 40, 48)).astype(np.uint16)
+NAMES = ('<b>GFP</b> & "α"', "=DAPI")
+
+
+def pixels(stack):
+    return stack.data[(slice(None),) * len(stack.shape)]
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {},
+        {"imagej": True},
+        {"ome": True},
+        {"bigtiff": True},
+        {"byteorder": ">"},
+        {"compression": "lzw", "predictor": True},
+        {"tile": (16, 16), "compression": "zstd"},
+        {"metadata": None},
+        {"truncate": True},
+        {"imagej": True, "truncate": True},
+    ],
+    ids=str,
+)
+@pytest.mark.parametrize("small", [2**24, 0])
+def test_every_flavour_of_tiff_reads_the_same(tmp_path, options, small, monkeypatch):
+    monkeypatch.setattr(read_tiff, "SMALL", small)
+    tifffile.imwrite(path := tmp_path / "célula 細胞.tif", MOVIE, **options)
+    stack = open_stack(path)
+    np.testing.assert_array_equal(pixels(stack), MOVIE)
+    assert stack.name == "célula 細胞"
+    assert not any("cut" in note or "claims" in note for note in stack.notes)
+
+
+def test_a_stack_saved_page_by_page_is_one_stack(tmp_path):
+    for plane in MOVIE:
+        tifffile.imwrite(tmp_path / "pages.tif", plane, append=True)
+    np.testing.assert_array_equal(pixels(open_stack(tmp_path / "pages.tif")), MOVIE)
+
+
+def test_a_folder_is_stacked_by_the_numbers_in_its_names(tmp_path):
+    for time, frame in zip((1, 2, 10), MOVIE.reshape(3, 2, 40, 48), strict=True):
+        for channel, plane in enumerate(frame):
+            tifffile.imwrite(tmp_path / f"cell7_t{time}_ch{channel}.TIF", plane)
+    (tmp_path / "._cell7_t1_ch0.TIF").write_text("left by macOS")
+    stack = open_stack(tmp_path)
+    assert stack.axes == "TCYX"
+    np.testing.assert_array_equal(pixels(stack), MOVIE.reshape(3, 2, 40, 48))
+    tifffile.imwrite(tmp_path / "cell7_t2_ch1.TIF", MOVIE[0, :9])
+    with pytest.raises(ValueError, match="alike"):
+        run(tmp_path, preset="instant")
+
+
+def test_an_ome_set_in_several_files_opens_whole(tmp_path):
+    parts = "".join(
+        f'<TiffData FirstT="{time}" IFD="0" PlaneCount="1">'
+        f'<UUID FileName="{time}.ome.tif">urn:uuid:{time}</UUID></TiffData>'
+        for time in range(6)
+    )
+    for time, plane in enumerate(MOVIE):
+        xml = (
+            '<?xml version="1.0"?>'
+            f'<OME xmlns="http://www.openmicroscopy.org/Schemas/OME/2016-06" UUID="urn:uuid:{time}">'
+            '<Image ID="Image:0"><Pixels ID="Pixels:0" DimensionOrder="XYCZT" Type="uint16" SizeX="48" SizeY="40" '
+            f'SizeC="1" SizeZ="1" SizeT="6"><Channel ID="Channel:0" SamplesPerPixel="1"/>{parts}</Pixels></Image></OME>'
+        )
+        tifffile.imwrite(tmp_path / f"{time}.ome.tif", plane, description=xml, metadata=None)
+    for path in (tmp_path, tmp_path / "3.ome.tif"):
+        stack = open_stack(path)
+        np.testing.assert_array_equal(pixels(stack), MOVIE)
+        assert (stack.axes, len(stack.files)) == ("TYX", 6)
+
+
+def test_series_must_be_chosen_and_pyramids_give_full_resolution(tmp_path):
+    with tifffile.TiffWriter(path := tmp_path / "two.ome.tif") as tiff:
+        tiff.write(MOVIE[0], subifds=1, metadata={"PhysicalSizeX": 200, "PhysicalSizeXUnit": "nm"})
+        tiff.write(MOVIE[0, ::2, ::2], subfiletype=1)
+        tiff.write(MOVIE[1])
+    with pytest.raises(ValueError, match="series=0 to 1"):
+        open_stack(path)
+    first, second = (open_stack(path, series=number) for number in range(2))
+    assert (first.shape, first.calibration.steps, second.name) == ((40, 48), {"X": 0.2}, "two_s1")
+    np.testing.assert_array_equal(pixels(second), MOVIE[1])
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"imagej": True, "metadata": {"axes": "TYX"}},
+        {"compression": "zlib"},
+        {"compression": "zlib", "metadata": None},
+        {},
+        {"ome": True},
+    ],
+    ids=str,
+)
+def test_a_cut_file_gives_its_whole_planes_and_says_so(tmp_path, options):
+    tifffile.imwrite(path := tmp_path / "cut.tif", MOVIE, **options)
+    path.write_bytes(path.read_bytes()[: int(path.stat().st_size * 0.7)])
+    stack = open_stack(path)
+    assert any("whole" in note for note in stack.notes)
+    assert len(stack.shape) == 3
+    assert 3 <= stack.shape[0] < 6
+    np.testing.assert_array_equal(pixels(stack), MOVIE[: stack.shape[0]])
+
+
+def test_files_without_a_whole_image_are_refused(tmp_path):
+    tifffile.imwrite(path := tmp_path / "bad.tif", MOVIE[0], metadata=None)
+    whole = path.read_bytes()
+    with tifffile.TiffFile(path) as tiff:
+        sizes = [tiff.pages[0].tags[name].valueoffset for name in ("ImageWidth", "ImageLength", "RowsPerStrip")]
+    boastful = bytearray(whole)
+    for offset in sizes:
+        struct.pack_into("<I", boastful, offset, 10**9)
+    for content, message in (
+        (b"", "not a TIFF"),
+        (b"some text here", "not a TIFF"),
+        (whole[:2000], "cut short"),
+        (whole[:20], "cut short"),
+        (boastful, "limits"),
+    ):
+        path.write_bytes(content)
+        with pytest.raises(ValueError, match=message):
+            run(path)
+
+
+@pytest.mark.parametrize(
+    ("axis", "unit", "step"),
+    [
+        ("X", "\\u00B5m", 2),
+        ("X", "μm", 2),
+        ("X", "Microns", 2),
+        ("X", "nanometre", 0.002),
+        ("X", "inch", 0),
+        ("X", "pixel", 0),
+        ("T", "ms", 0.002),
+        ("T", "minutes", 120),
+    ],
+)
+def test_units_as_people_spell_them(axis, unit, step):
+    assert in_base_units(axis, "2", unit) == pytest.approx(step)
+
+
+@pytest.mark.parametrize(
+    ("axes", "write"),
+    [
+        ("TZCYX", writing.write_tiff),
+        ("CTZYX", writing.write_tiff),
+        ("RTZCYX", writing.write_tiff),
+        ("TCZYX", writing.write_zarr),
+    ],
+)
+@pytest.mark.parametrize("tiled", [False, True])
+def test_results_keep_axes_and_calibration(tmp_path, axes, write, tiled, random, monkeypatch):
+    if tiled:
+        monkeypatch.setattr(writing, "LARGEST_PLANE", 0)
+        monkeypatch.setattr(writing, "TILE", 16)
+    data = random.random([{"R": 2, "T": 3, "Z": 4, "C": 2, "Y": 20, "X": 35}[axis] for axis in axes], np.float32)
+    calibration = Calibration({"X": 0.25, "Y": 0.5, "Z": 1.5, "T": 30}, NAMES)
+    write(Stack(data, axes, calibration=calibration), tmp_path / "saved", data.dtype)
+    stack = open_stack(tmp_path / "saved")
+    assert (stack.axes, stack.calibration) == (axes, calibration)
+    np.testing.assert_array_equal(pixels(stack), data)
+
+
+def test_rgb_and_plain_zarr(tmp_path):
+    zarr.save_array(tmp_path / "rgb.zarr", MOVIE[:3].transpose(1, 2, 0))
+    result = run(tmp_path / "rgb.zarr", preset="instant")
+    np.testing.assert_array_equal(tifffile.imread(result.save(tmp_path)[0]), result.denoised)
+
+
+@pytest.mark.parametrize("dtype", ["u1", "i2", "u8"])
+def test_integer_output_is_rounded_and_clipped(tmp_path, dtype):
+    writing.write_tiff(Stack(np.array([[-0.7, 0.6, 1e30, np.nan]]), "YX"), tmp_path / "a.tif", np.dtype("u1"))
+    assert tifffile.imread(tmp_path / "a.tif").ravel().tolist() == [0, 1, 255, 0]
+    result = run((MOVIE[0] > 320).astype(dtype), preset="instant")
+    saved = tifffile.imread(result.save(tmp_path, keep_dtype=True)[0])
+    assert saved.dtype == dtype
+    np.testing.assert_array_equal(saved, result.denoised.round().clip(0))
+
+
+def test_saving_replaces_nothing_unasked(instant, tmp_path):
+    paths = instant.save(tmp_path)
+    assert [path.name for path in paths] == [
+        f"image_{end}" for end in ("denoised.tif", "uncertainty.tif", "noise_variance.tif", "report.json")
+    ]
+    with pytest.raises(FileExistsError, match="overwrite"):
+        instant.save(tmp_path)
+    assert instant.save(tmp_path, overwrite=True) == paths
+    assert sorted(tmp_path.iterdir()) == sorted(paths)

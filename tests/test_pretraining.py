@@ -1,0 +1,92 @@
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy import integrate, stats
+
+from napari_bnn_denoise.model.model import SHIPPED, Model
+from napari_bnn_denoise.pretraining import elbo, train
+from napari_bnn_denoise.pretraining.__main__ import main
+from napari_bnn_denoise.pretraining.cameras import expose
+from napari_bnn_denoise.pretraining.dice import Dice
+
+CPU = torch.device("cpu")
+positive = st.floats(0.2, 5)
+
+
+def double(*values):
+    return (torch.tensor(value, dtype=torch.float64) for value in values)
+
+
+def expect(distribution, function):
+    points = np.linspace(*distribution.ppf([1e-12, 1 - 1e-12]), 20001)
+    return integrate.simpson(distribution.pdf(points) * function(points), x=points)
+
+
+@given(residual=st.floats(-3, 3), latent=positive, alpha=st.floats(8, 60), beta=positive)
+def test_likelihood_term_matches_integration(residual, latent, alpha, beta):
+    nodes, weights = np.polynomial.hermite_e.hermegauss(8)
+
+    def over_image(variance):
+        return stats.norm.logpdf(residual, nodes * latent**0.5, variance[:, None] ** 0.5) @ weights / weights.sum()
+
+    closed = elbo.expected_log_likelihood(*double(residual**2, latent, alpha, np.log(beta)))
+    assert float(closed) == pytest.approx(expect(stats.invgamma(alpha, scale=beta), over_image), rel=1e-5, abs=1e-6)
+
+
+@given(error=st.floats(-3, 3), latent=positive, prior=positive)
+def test_image_term_matches_integration(error, latent, prior):
+    q, p = stats.norm(error, latent**0.5), stats.norm(0, prior**0.5)
+    closed = elbo.image_divergence(*double(error**2, latent, prior))
+    assert float(closed) == pytest.approx(expect(q, lambda z: q.logpdf(z) - p.logpdf(z)), rel=1e-5, abs=1e-6)
+
+
+@given(alpha=st.floats(8, 60), beta=st.floats(1, 50), xi=positive)
+def test_noise_term_matches_integration(alpha, beta, xi):
+    q, p = stats.invgamma(alpha, scale=beta), stats.invgamma(49 / 2 - 1, scale=49 * xi / 2)
+    closed = elbo.noise_divergence(*double(alpha, np.log(beta), xi))
+    assert float(closed) == pytest.approx(expect(q, lambda v: q.logpdf(v) - p.logpdf(v)), rel=1e-5, abs=1e-6)
+
+
+@pytest.mark.parametrize("photographic", [False, True])
+def test_cameras_are_unbiased_about_their_truth(photographic):
+    dice, biases = Dice(0, CPU), []
+    for _ in range(12):
+        scene = torch.linspace(0.05, 1, 64).expand(16, 1, 64, 64)
+        noisy, truth = expose(dice, scene, torch.ones(16, 1, 1, 1), photographic)
+        biases += ((noisy - truth).mean((1, 2, 3)) / (noisy - truth).std((1, 2, 3))).tolist()
+    assert abs(np.mean(biases)) < 0.01
+    assert np.max(np.abs(biases)) < 0.25
+
+
+def test_interrupted_pretraining_ends_with_the_same_weights(tmp_path, monkeypatch):
+    recipe = train.Recipe(rounds=2, steps=3, batch=4, side=32, wide_share=0.5, widths=(32, 32, 32))
+    straight = train.pretrain(recipe, tmp_path / "straight.pt", CPU).state_dict()
+
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch:
+        patch.setattr(train.log, "info", interrupt)
+        with pytest.raises(KeyboardInterrupt):
+            train.pretrain(recipe, tmp_path / "resumed.pt", CPU)
+    halfway = torch.load(tmp_path / "resumed.pt")["weights"]
+    resumed = train.pretrain(recipe, tmp_path / "resumed.pt", CPU).state_dict()
+    assert all(torch.equal(straight[name], resumed[name]) for name in straight)
+    assert not torch.equal(halfway["d_net.stem.weight"], resumed["d_net.stem.weight"])
+
+
+def test_command_writes_weights_with_their_recipe(tmp_path, short_presets):
+    arguments = "--rounds 1 --steps 2 --batch 4 --side 32 --calibration-scenes 2 --device cpu"
+    main([*arguments.split(), "--checkpoint", str(tmp_path / "c.pt"), "--output", str(tmp_path / "w.safetensors")])
+    model = Model.load(tmp_path / "w.safetensors")
+    assert arguments in model.pretraining["command"]
+    assert min(model.calibration) > 0
+
+
+def test_shipped_weights_are_small_and_say_what_made_them():
+    assert SHIPPED.stat().st_size < 20e6
+    made = Model.load().pretraining
+    assert made["command"].startswith("python -m napari_bnn_denoise.pretraining")
+    assert train.Recipe(**made["recipe"]).rounds > 1

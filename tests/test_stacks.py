@@ -1,0 +1,132 @@
+import os
+
+import dask.array as da
+import numpy as np
+import pytest
+import tifffile
+from common import coverage, draw_lattice, draw_spots, psnr, rms
+from distributed import Client, LocalCluster
+
+from napari_bnn_denoise import run, samples
+from napari_bnn_denoise.stacks import canvas
+from napari_bnn_denoise.stacks.axes import guess_axes
+
+
+def gain_from_context(noisy, truth, axes):
+    alone, together = (run(noisy, axes, preset="instant", context=context) for context in (False, True))
+    return psnr(together.denoised, truth) - psnr(alone.denoised, truth), together
+
+
+@pytest.mark.parametrize(
+    ("shape", "axes"),
+    [
+        ((64, 64, 3), "YXS"),
+        ((3, 64, 64), "CYX"),
+        ((9, 64, 64), "TYX"),
+        ((9, 2, 64, 64), "TCYX"),
+        ((9, 8, 64, 64), "TZYX"),
+        ((9, 64, 64, 4), "TYXS"),
+        ((2, 8, 3, 64, 64), "TZCYX"),
+        ((5, 6, 7, 2, 9, 9), "RTZCYX"),
+        ((64, 64, 1), "YXT"),
+    ],
+)
+def test_axes_are_guessed_from_the_shape(shape, axes):
+    assert guess_axes(shape) == axes
+
+
+@pytest.mark.parametrize("axes", ["TYX", "ZYX"])
+def test_neighbouring_planes_help(axes, random):
+    truth = samples.draw_cells(128, 10)
+    gain, result = gain_from_context(random.poisson(truth), truth, axes)
+    assert gain > 1.5
+    assert 0.82 < coverage(result, truth) < 0.97
+
+
+def test_colours_help_but_channels_stay_apart(truth, random):
+    scene = truth[:128, :128, None] * [1, 0.9, 0.8]
+    noisy = random.poisson(scene)
+    assert gain_from_context(noisy, scene, "YXS")[0] > 1
+    assert gain_from_context(noisy, scene, "YXC")[0] == 0
+
+
+def test_grey_saved_as_rgb_and_repeated_frames_are_still_denoised(noisy, truth):
+    assert gain_from_context(np.stack([noisy] * 3, -1), truth[..., None], "YXS")[0] > -0.1
+    assert gain_from_context(np.stack([noisy[:96, :96]] * 6), truth[:96, :96], "TYX")[0] > -0.1
+
+
+def test_unrelated_planes_do_not_leak(truth, random):
+    scenes = truth.reshape(2, 128, 2, 128).swapaxes(1, 2).reshape(4, 128, 128)
+    scenes = np.concatenate([scenes, scenes[:, ::-1, ::-1].swapaxes(1, 2)[[1, 2]]])
+    assert gain_from_context(random.poisson(scenes), scenes, "TYX")[0] > -0.1
+
+
+def test_a_flash_is_neither_lost_nor_smeared(truth, random):
+    still = np.repeat(20 + truth[None, :192, :192], 9, 0)
+    centres = np.mgrid[24:192:48, 24:192:48].reshape(2, -1)
+    flash = 6 * np.sqrt(still[0]) * draw_spots((192, 192), centres.T, 2)
+    noisy = random.poisson(still + flash * (np.arange(9) == 4)[:, None, None])
+    shares = ((run(noisy, preset="instant").denoised - still)[:, *centres] / flash[*centres]).mean(1)
+    assert shares[4] > 0.8
+    assert np.abs(shares[[3, 5]]).max() < 0.1
+
+
+def test_a_fixed_pattern_does_not_pass_for_signal(truth, random):
+    still = np.repeat(20 + truth[None, :128, :128], 12, 0)
+    pattern = random.normal(0, 2.5, (128, 128)) + random.normal(0, 1.5, 128)
+    result = run(random.poisson(still) + pattern, steps=30)
+    assert np.mean((result.denoised - still) * pattern) < 0.25 * np.mean(pattern**2)
+    assert coverage(result, still) > 0.8
+
+
+def test_tiles_leave_no_trace(truth, random, monkeypatch):
+    noisy = random.poisson(truth + draw_lattice(256))
+    whole = run(noisy, steps=40)
+    assert whole.report.channels[0].trust > 0
+    monkeypatch.setattr(canvas, "TILE", 96)
+    difference = (run(noisy, model=whole.model).denoised - whole.denoised) / np.sqrt(whole.noise_variance)
+    assert rms(difference) < 0.02
+    assert rms(difference[[95, 96, 191, 192]]) < 0.02
+
+
+def test_streaming_reads_in_parts_and_gives_the_same_lazily(random, tmp_path):
+    noisy, largest = random.poisson(20, (32, 30, 24)), []
+
+    class Watched:
+        shape, dtype = noisy.shape, noisy.dtype
+
+        def __getitem__(self, key):
+            largest.append(noisy[key].size)
+            return noisy[key]
+
+    expected, streamed = run(noisy, "YTX", steps=2), run(Watched(), "YTX", steps=2, out=tmp_path)
+    assert max(largest) == 32 * 24
+    for name in ("denoised", "uncertainty", "mc_variance", "noise_variance"):
+        assert isinstance(getattr(streamed, name), da.Array)
+        np.testing.assert_array_equal(getattr(streamed, name), getattr(expected, name))
+    labels = np.ones((32, 24), int)
+    np.testing.assert_array_equal(streamed.measure(labels)["mean_std"], expected.measure(labels)["mean_std"])
+    assert len(os.listdir(tmp_path)) == 5
+    np.testing.assert_array_equal(run(da.from_array(noisy, 16), "YTX", steps=2).denoised, expected.denoised)
+
+
+def test_a_cluster_gives_the_same_result_although_a_worker_dies(random, tmp_path, monkeypatch):
+    tifffile.imwrite(
+        path := tmp_path / "movie.tif", random.poisson(20, (48, 32, 32)).astype(np.uint8), compression="zlib"
+    )
+    expected, write, killed = run(path, preset="instant"), canvas.Canvas.write, []
+    with (
+        LocalCluster(n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address=None) as cluster,
+        Client(cluster) as client,
+    ):
+
+        def write_and_kill(self, *arguments):
+            write(self, *arguments)
+            if not killed:
+                killed.append(next(iter(client.run(os.getpid).values())))
+                os.kill(killed[0], 9)
+
+        monkeypatch.setattr(canvas.Canvas, "write", write_and_kill)
+        result = run(path, preset="instant", client=cluster.scheduler_address)
+    assert killed
+    np.testing.assert_allclose(result.denoised, expected.denoised, atol=0.02)
