@@ -56,7 +56,8 @@ def main():
                     rows.append((psnr(estimate, clean, 255), ssim, seconds))
                 score, ssim, seconds = np.mean(rows, 0)
                 print(
-                    f"σ {sigma:g} {method} {estimator}: {score:.2f} dB, SSIM {ssim:.3f}, {seconds:.1f} s, n={len(rows)}",
+                    f"σ {sigma:g} {method} {estimator}, {len(rows)} images:",
+                    f"{score:.2f} dB, SSIM {ssim:.3f}, {seconds:.1f} s",
                     flush=True,
                 )
 

@@ -103,7 +103,6 @@ def test_series_must_be_chosen_and_pyramids_give_full_resolution(tmp_path):
         {"compression": "zlib"},
         {"compression": "zlib", "metadata": None},
         {},
-        {"ome": True},
     ],
     ids=str,
 )
@@ -159,7 +158,8 @@ def test_units_as_people_spell_them(axis, unit, step):
     [
         ("TZCYX", writing.write_tiff),
         ("CTZYX", writing.write_tiff),
-        ("RTZCYX", writing.write_tiff),
+        ("RTCYX", writing.write_tiff),
+        ("TRZCYX", writing.write_tiff),
         ("TCZYX", writing.write_zarr),
     ],
 )

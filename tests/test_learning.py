@@ -31,7 +31,7 @@ def test_masks_keep_their_share_with_any_hole(keep, rows, columns):
     uniform = torch.rand(1, 1, 400, 400, generator=torch.Generator().manual_seed(0))
     centres, hidden = hide(uniform, keep, Hole(rows, columns))
     assert 1 - float(hidden.mean()) == pytest.approx(keep, abs=0.02)
-    assert (hidden.roll((rows, columns), (2, 3)) >= centres)[..., : -rows - 1, : -columns - 1].all()
+    assert (hidden.roll((rows, columns), (2, 3)) >= centres)[..., rows:, columns:].all()
 
 
 def test_a_hidden_pixel_gets_its_neighbours_mean():

@@ -13,7 +13,7 @@ import tifffile
 from qtpy.QtCore import QThreadPool
 from qtpy.QtWidgets import QApplication, QFileDialog, QPlainTextEdit
 
-from napari_bnn_denoise import run, samples
+from napari_bnn_denoise import job, run, samples
 from napari_bnn_denoise.cli import main
 from napari_bnn_denoise.engine.learning import Trainer
 from napari_bnn_denoise.widget import layers, runs
@@ -117,6 +117,7 @@ def test_results_lie_exactly_on_real_layers(viewer, open_widget, press, kind, mo
         viewer.add_image(np.moveaxis(MOVIE[:3], 0, -1).clip(0, 255).astype(np.uint8), rgb=True)
     elif kind == "multiscale":
         monkeypatch.setattr(layers, "LARGEST_LEVEL", 32)
+        monkeypatch.setattr(job, "PREVIEW_SIDE", 32)
         viewer.add_image([MOVIE, MOVIE[:, ::2, ::2]], multiscale=True)
     elif kind == "lazy":
         monkeypatch.setattr(runs, "MOST_IN_MEMORY", 0)

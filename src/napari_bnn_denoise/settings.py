@@ -15,13 +15,12 @@ class Preset:
 
     steps: int
     samples: int  # Monte Carlo passes
-    keep: float = 0.8  # chance that a pixel is visible while learning
-    rate: float = 2e-4
+    keep: float = 0.7  # chance that a pixel is visible while learning
+    rate: float = 2.5e-4
     rho_rate: float = 5e-3
-    pull: float = 1e3
+    pull: float = 50
     push: float = 0.005
     spread: float = 1e-3
-    anchor: float = 0.0
     crop: int = 64
     crops: int = 4  # in each step
     from_scratch: bool = False
@@ -29,10 +28,10 @@ class Preset:
 
 PRESETS = {
     "instant": Preset(steps=0, samples=4),
-    "default": Preset(steps=300, samples=8),
-    "best": Preset(steps=2500, samples=32),
+    "default": Preset(steps=200, samples=8),
+    "best": Preset(steps=2000, samples=32),
     "paper": Preset(
-        steps=100_000, samples=100, keep=0.7, rate=1e-4, rho_rate=1e-4,
+        steps=100_000, samples=100, rate=1e-4, rho_rate=1e-4,
         pull=0.01, push=0.05, crop=1024, crops=1, from_scratch=True,
     ),
 }  # fmt: skip

@@ -14,6 +14,7 @@ from .lessons import Lesson
 from .passes import ORIENTATIONS, d_net_pass, examine, paper_pass
 
 WARM_UP = 20
+ANCHOR = 0.3
 
 
 def penalty_gradients(posterior: Posterior, spread: Tensor, plan: Preset) -> tuple[Tensor, Tensor]:
@@ -88,16 +89,20 @@ class Trainer:
         return miss.detach()
 
     def _adapting_term(self, lesson: Lesson, targets: Tensor) -> tuple[Tensor, Tensor]:
-        """Each hidden pixel counts by the inverse of its variance, so faint regions teach too."""
-        planes, correlation, (targets, earlier) = self._crop(lesson, targets, lesson.estimate)
+        """Pixels count by 1 / σ: between the raw error, which bright areas rule, and the likelihood.
+
+        Visible pixels have no target, so they are tied to the pretrained estimate lest they drift.
+        """
+        planes, correlation, (targets, pretrained) = self._crop(lesson, targets, lesson.estimate)
         centres, hidden = self._hide(planes, lesson.hole)
         evidence, noise = examine(self.vdn, planes.without(hidden), correlation)
         mean, error = d_net_pass(self.network, evidence, self.host.choice(ORIENTATIONS))
+        weight = ((noise + error) * lesson.noise_variance).rsqrt()
         scored = centres * targets
-        squared = scored * (mean - planes.values).square()
-        loss = (squared / (noise + error)).sum() / scored.sum().clamp_min(1)
-        loss = loss + self.plan.anchor * (evidence.valid * (mean - earlier).square() / (noise + error)).mean()
-        return loss * (1 - self.plan.keep), squared.sum() / (scored * noise).sum().clamp_min(1e-30)
+        missed = scored * (mean - lesson.answers(planes.values, evidence.valid, mean)).square()
+        drift = evidence.valid * (mean - pretrained).square()
+        loss = (weight * missed).sum() / scored.sum().clamp_min(1) + ANCHOR * (weight * drift).mean()
+        return loss * (1 - self.plan.keep), missed.sum() / (scored * noise).sum().clamp_min(1e-30)
 
     def _paper_term(self, lesson: Lesson, targets: Tensor) -> tuple[Tensor, Tensor]:
         """Equations 17 and 24 over σ̄², per pixel."""
@@ -110,7 +115,7 @@ class Trainer:
             )
         mean = paper_pass(self.network, seen, lesson.black, lesson.white)
         given = self.settings.noise_level
-        variance = (given / lesson.unit) ** 2 if given else lesson.noise_variance.mean()
+        variance = (given / lesson.unit) ** 2 if given else lesson.noise_variance
         loss = (hidden * targets * (mean - planes.values).square()).sum() / targets.sum().clamp_min(1) / variance
         return loss, loss / (1 - self.plan.keep)
 

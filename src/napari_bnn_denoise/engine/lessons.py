@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 from ..model.filters import box
@@ -15,7 +16,8 @@ from .survey import Channel
 from .windows import Window
 
 HELD_OUT = 0.1
-FAINT_CORRELATION = 0.025  # more than this costs more than learning gains
+STRONG = 0.1  # correlation from which a neighbour is hidden along with a pixel
+HOLE_HANDICAP = 0.008  # of σ², for each further pixel of a hole
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,12 +25,22 @@ class Lesson:
     planes: Planes
     correlation: Tensor
     hole: Hole
+    faint_correlation: tuple[float, float]  # with the next row and the next column
     targets: Tensor  # 1 where a pixel may be predicted and scored
     estimate: Tensor  # of the pretrained network
-    noise_variance: Tensor
+    noise_variance: Tensor  # its mean
     black: Tensor  # the ends of the paper's scale
     white: Tensor
     unit: float
+
+    def answers(self, values: Tensor, visible: Tensor, estimate: Tensor) -> Tensor:
+        """Hidden pixels less the noise that their visible neighbours give away.
+
+        Even a correlation of 0.05 would otherwise be learnt, and cost more than learning gains.
+        """
+        noise = F.pad((values - estimate.detach()) * visible, (1, 1, 1, 1))
+        rows, columns = noise[..., :-2, 1:-1] + noise[..., 2:, 1:-1], noise[..., 1:-1, :-2] + noise[..., 1:-1, 2:]
+        return values - self.faint_correlation[0] * rows - self.faint_correlation[1] * columns
 
     def held_out(self) -> tuple[Tensor, Tensor]:
         """The centres and holes of the test. They ignore the seed, so a saved model meets them again."""
@@ -43,9 +55,10 @@ def prepare_lesson(vdn: VDN, channel: Channel, window: Window) -> Lesson:
     evidence, variance = examine(vdn, planes, correlation)
     estimate, _ = d_net_pass(vdn.d_net, evidence, ORIENTATIONS[0])
     targets = planes.valid * (box(saturated(channel, window)) < 0.5)
-    hole = _choose_hole(channel.correlation, (planes.values - estimate) * targets)
+    hole, faint = _shared_noise(channel.correlation, (planes.values - estimate) * targets)
+    typical = (variance * planes.valid).sum() / planes.valid.sum().clamp_min(1) + 1e-20
     return Lesson(
-        planes, correlation, hole, targets, estimate, variance, *paper_scale(channel, window), window.cleaned.unit
+        planes, correlation, hole, faint, targets, estimate, typical, *paper_scale(channel, window), window.cleaned.unit
     )
 
 
@@ -62,26 +75,23 @@ def paper_scale(channel: Channel, window: Window) -> tuple[Tensor, Tensor]:
     return black.to(window.planes.values.device), white.to(window.planes.values.device)
 
 
-def _choose_hole(correlation: np.ndarray, residual: Tensor) -> Hole:
-    """Hide every neighbour that shares a pixel's noise, or learning would copy that noise.
+def _shared_noise(correlation: np.ndarray, residual: Tensor) -> tuple[Hole, tuple[float, float]]:
+    """The hole that hides strongly correlated neighbours, and the faint correlation of those it leaves.
 
     S-Net's estimate is too coarse for the faint correlation of most scanners. The residual's second
     difference across an axis holds almost no signal, and gives the correlation along it to ±0.005.
     """
-    reaches = []
+    reaches, faint = [], []
     for axis, across in ((2, 3), (3, 2)):
         noise = residual.diff(2, across)
         noise = noise / (box(box(box(noise.square()))).sqrt() + 0.1 * noise.abs().mean() + 1e-12)
         noise = noise.movedim(axis, 0)
-        limit = max(FAINT_CORRELATION, 4 / max(int(noise.count_nonzero()), 1) ** 0.5)
-        reach = 0
-        for lag in (1, 2, 3):
-            measured = float((noise[lag:] * noise[:-lag]).mean() / noise.square().mean().clamp_min(1e-12))
-            learnt = correlation[:, LAGS.index((lag, 0) if axis == 2 else (0, lag))].max()
-            if abs(measured) > limit * lag or learnt > 0.08:
-                reach = lag
-        reaches.append(reach)
-    return Hole(*reaches)
+        power = noise.square().mean().clamp_min(1e-12)
+        measured = {lag: float((noise[lag:] * noise[:-lag]).mean() / power) for lag in (1, 2, 3)}
+        learnt = {lag: correlation[:, LAGS.index((lag, 0) if axis == 2 else (0, lag))].max() for lag in measured}
+        reaches.append(max((lag for lag in measured if max(abs(measured[lag]), learnt[lag]) > STRONG), default=0))
+        faint.append(0.0 if reaches[-1] else measured[1])
+    return Hole(*reaches), (faint[0], faint[1])
 
 
 class Exam(NamedTuple):
@@ -90,7 +100,7 @@ class Exam(NamedTuple):
     agreement: float = 0.0  # Σ change · (pixel − pretrained prediction)
     change: float = 0.0  # Σ change²
     doubt: float = 0.0  # Σ (change · (pixel − learnt prediction))², the variance of `agreement`
-    pixels: float = 0.0
+    handicap: float = 0.0  # agreement that skill at filling holes, or noise shared beyond them, could explain
 
     @property
     def trust(self) -> float:
@@ -100,7 +110,7 @@ class Exam(NamedTuple):
         """
         if not self.change > 0:
             return 0.0
-        return float(np.clip(0.7 * (self.agreement - self.doubt**0.5) / self.change, 0, 1))
+        return float(np.clip(0.8 * (self.agreement - 0.5 * self.doubt**0.5 - self.handicap) / self.change, 0, 1))
 
 
 @torch.no_grad()
@@ -113,6 +123,12 @@ def sit_exam(vdn: VDN, learnt: nn.Module, lessons: list[Lesson]) -> Exam:
         after, _ = d_net_pass(learnt, evidence, ORIENTATIONS[0])
         scored = centres * lesson.targets
         weight = scored / (noise + error).sqrt()
-        change, missed = (after - before) * weight, (lesson.planes.values - before) * weight
-        sums += [float(item.sum()) for item in (change * missed, change**2, (change * (missed - change)) ** 2, scored)]
+        change, missed = (
+            (after - before) * weight,
+            (lesson.answers(lesson.planes.values, evidence.valid, before) - before) * weight,
+        )
+        handicap = scored * HOLE_HANDICAP * (lesson.hole.area - 1)
+        sums += [
+            float(item.sum()) for item in (change * missed, change**2, (change * (missed - change)) ** 2, handicap)
+        ]
     return Exam(*sums.tolist())

@@ -30,12 +30,12 @@ class Orientation(NamedTuple):
         return Evidence(self.apply(evidence.maps), traits)
 
 
-# In this order, the first two and the first four are as unlike each other as they can be.
+# The first four are the rotations, whose mean treats all pixels of a 2 × 2 block alike.
 ORIENTATIONS = [
     Orientation(flips, transposed)
     for flips, transposed in (
-        ((), False), ((2, 3), True), ((2,), True), ((3,), False),
-        ((2, 3), False), ((), True), ((3,), True), ((2,), False),
+        ((), False), ((2,), True), ((2, 3), False), ((3,), True),
+        ((2,), False), ((), True), ((3,), False), ((2, 3), True),
     )
 ]  # fmt: skip
 

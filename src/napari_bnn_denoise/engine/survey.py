@@ -131,7 +131,7 @@ def noise_kernel(correlation: np.ndarray) -> np.ndarray:
 def _relate(
     reader: WindowReader, windows: list[Window], variances: list[np.ndarray], correlation: np.ndarray
 ) -> Relations:
-    """Planes are unrelated if they have structure and share almost none of it."""
+    """Planes are of no use to each other if they share almost none of their structure, or all of their noise."""
     stack, colours = reader.stack, range(reader.stack.colours)
     axes = [axis for axis in sequence_axes(stack) if stack.sizes[axis] > 1]
     if not axes and stack.colours == 1:
@@ -152,7 +152,8 @@ def _relate(
     def related(pairs: list[tuple[np.ndarray, np.ndarray]]) -> bool:
         shared = np.mean([np.mean(a * b) + 2 * np.std(a * b) / np.sqrt(a.size * len(pairs)) for a, b in pairs])
         own = np.mean([max(np.mean(a * a), np.mean(b * b)) - 1.1 for a, b in pairs])
-        return bool(shared > 0.15 * own) and any(b.any() for _, b in pairs)
+        copies = all(np.mean((a - b) ** 2) < 0.05 for a, b in pairs)
+        return bool(shared > 0.15 * own) and not copies and any(b.any() for _, b in pairs)
 
     bands = [band(window, variance) for window, variance in zip(windows, variances, strict=True)]
     kept = ""

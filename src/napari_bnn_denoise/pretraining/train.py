@@ -92,7 +92,7 @@ def pretrain(recipe: Recipe, checkpoint: Path, device: torch.device, *, compiled
         dice = Dice(recipe.seed * 1_000_003 + number, device)
         wide = number >= recipe.rounds * (1 - recipe.wide_share)
         side, size = (2 * recipe.side, max(recipe.batch // 3, 1)) if wide else (recipe.side, recipe.batch)
-        examples = _draw_round(dice, recipe.steps * size // recipe.reuse, side, size)
+        examples = _draw_round(dice, -(-recipe.steps * size // recipe.reuse), side, size)
         order = torch.cat([dice.uniform(0, 1, len(examples.values)).argsort() for _ in range(recipe.reuse + 1)])
         watched = torch.zeros(4, device=device)
         for step in range(recipe.steps):

@@ -45,6 +45,11 @@ def _open(path: Path) -> tifffile.TiffFile:
     except Exception as error:
         raise ValueError(f"{path} is not a TIFF file, or is cut short. Export or copy it again as a TIFF.") from error
     try:
+        if (
+            tiff.is_shaped and len(tiff.pages) > 1 and _ends_early(tiff)
+        ):  # its promised shape would hide the whole pages
+            tiff.close()
+            tiff = tifffile.TiffFile(path, is_shaped=False)
         if not tiff.series:
             raise ValueError("it has no image")
     except Exception as error:

@@ -18,15 +18,21 @@ OME_STEPS = {"X": "PhysicalSizeX", "Y": "PhysicalSizeY", "Z": "PhysicalSizeZ", "
 
 
 def file_axes(stack: Stack) -> str:
-    """A TIFF ends in rows, columns and colours; the other axes keep their order."""
-    return stack.plane_axes + ("YXS" if stack.colours > 1 else "YX")
+    """A TIFF ends in rows, columns and colours; the other axes keep their order if they can."""
+    axes = stack.plane_axes
+    if len(axes) > 3:  # OME has three; it nests any other within the one before it
+        nested = [axis for axis in axes if axis in "TZC"]
+        for index, extra in enumerate(axis for axis in "RS" if axis in axes):
+            nested[index] += extra
+        axes = "".join(nested)
+    return axes + ("YXS" if stack.colours > 1 else "YX")
 
 
 def write_tiff(stack: Stack, path: Path, dtype: np.dtype) -> None:
     """An ImageJ hyperstack where that format can hold the stack, and otherwise an OME-TIFF."""
     shape = tuple(stack.sizes[axis] for axis in file_axes(stack))
     # Samples that are not colours are written as channels.
-    axes = stack.plane_axes.replace("S", "E" if "C" in stack.axes else "C") + file_axes(stack)[len(stack.plane_axes) :]
+    axes = re.sub("S(?!$)", "E" if "C" in stack.axes else "C", file_axes(stack))
     steps = {axis: step for axis, step in stack.calibration.steps.items() if axis in axes}
     names = [re.sub(r"[\x00-\x1f]", " ", name) for name in stack.calibration.channel_names]
     names = names if len(names) == stack.sizes.get("C", 1) else []
@@ -50,7 +56,7 @@ def write_tiff(stack: Stack, path: Path, dtype: np.dtype) -> None:
             yield values if stack.colours > 1 else values[..., 0]
 
     tifffile.imwrite(
-        path, pieces(), shape=shape, dtype=dtype, imagej=imagej, ome=not imagej, bigtiff=big,
+        path, pieces(), shape=shape, dtype=dtype, imagej=imagej, ome=not imagej and dtype.itemsize < 8, bigtiff=big,
         photometric="rgb" if stack.colours > 1 else "minisblack", tile=(TILE, TILE) if tiled else None,
         resolution=resolution, metadata=metadata,
     )  # fmt: skip
