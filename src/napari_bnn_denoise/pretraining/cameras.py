@@ -55,7 +55,8 @@ def _photons(dice: Dice, scene: Tensor, frames: Tensor) -> tuple[Tensor, Tensor,
     """Shot noise, the random gain of a multiplier, and read noise; all in photons."""
     each = (len(scene), 1, 1, 1)
     usual = torch.exp(math.log(20) + 1.3 * dice.normal(*each))
-    peak = torch.lerp(usual, dice.log_uniform(0.2, 5000, *each), dice.chance(0.25, *each))
+    peak = torch.lerp(usual, dice.log_uniform(0.2, 3, *each), dice.chance(0.08, *each))
+    peak = torch.lerp(peak, dice.log_uniform(100, 20_000, *each), dice.chance(0.2, *each))
     signal = scene * peak
     counted = dice.poisson(signal * frames) / frames
     excess = dice.chance(0.45, *each) * dice.uniform(0.05, 0.6, *each)

@@ -40,7 +40,7 @@ def draw_examples(studio: Studio, count: int, side: int) -> Examples:
     """One group of examples, alike in the kind of scene, camera and context."""
     dice, each = studio.dice, (count, 1, 1, 1)
     photographic = dice.toss(0.18)
-    contexts = dice.host.choice([2, CONTEXTS, CONTEXTS]) if dice.toss(0.4 if photographic else 0.25) else 0
+    contexts = dice.host.choice([2, CONTEXTS, CONTEXTS]) if dice.toss(0.45 if photographic else 0.28) else 0
     counts = torch.zeros(count, CONTEXTS, device=dice.device)
     if contexts:
         most = torch.tensor([1, 1, 4, 24], device=dice.device)

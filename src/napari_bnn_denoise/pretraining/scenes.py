@@ -27,14 +27,17 @@ class Studio:
         bank = self.photographs if photographic else self.stains
         main = self._view(bank, count, side, contexts, photographic)
         second = self._view(self.stains, count, side, contexts, False)
-        scene = main + second * dice.chance(0.15 if photographic else 0.5, *each) * dice.log_uniform(0.05, 1, *each)
+        scene = main + second * dice.chance(0.15 if photographic else 0.5, *each) * dice.log_uniform(0.02, 1, *each)
         if contexts:
             scene = self._change(scene, bank, photographic)
         if photographic:
             return filtered(scene, gaussian_transfer(side, dice.log_uniform(0.15, 0.9, *each), dice.device))
         scene = scene * (1 - dice.chance(0.02, *each)) + self._rare_spots(count, side, contexts)
-        scene = filtered(scene, self._optics(count, side)).clamp_min(0)
-        return scene + dice.log_uniform(0.002, 0.1, *each) + dice.chance(0.4, *each) * dice.log_uniform(0.05, 2, *each)
+        glow = dice.log_uniform(1e-3, 0.1, *each) + dice.chance(0.4, *each) * dice.log_uniform(0.05, 2, *each)
+        # A real background is never quite flat.
+        grain = torch.minimum(dice.chance(0.6, *each) * dice.log_uniform(1e-3, 0.04, *each), glow / 2)
+        scene = scene + glow + grain * dice.normal(count, 1, side, side)
+        return filtered(scene, self._optics(count, side)).clamp_min(1e-4)
 
     def _view(self, bank: Tensor, count: int, side: int, contexts: int, photographic: bool) -> Tensor:
         """Sample random specimens. In the contexts they have drifted and deformed."""
@@ -44,7 +47,7 @@ class Studio:
         axis = torch.arange(side, device=dice.device) - side / 2
         place = torch.complex(axis[None], axis[:, None].expand(side, side))[None, None]
         if contexts:
-            speed = dice.chance(0.55, *each) * dice.log_uniform(0.1, 3, *each)
+            speed = dice.chance(0.65, *each) * dice.log_uniform(0.15, 3, *each)
             lag = torch.tensor([0, -1, 1, 1, -1], device=dice.device)[: 1 + contexts, None, None]
             flow = lag * dice.normal(count, 2, 1, 4, 4) + 0.5 * lag.abs() * dice.normal(count, 2, 1 + contexts, 4, 4)
             flow = F.interpolate(flow.flatten(1, 2), size=side, mode="bilinear") * speed
@@ -79,7 +82,7 @@ class Studio:
         axis = torch.arange(side, device=dice.device)
         sd = dice.log_uniform(0.7, 2.5, count, 1, 1, 1)
         rows, columns = torch.exp((-0.5 * ((axis - dice.uniform(0, side, 2, *spots)) / sd) ** 2).clamp_min(-30))
-        height = dice.log_uniform(0.2, 3, *spots) * (1 + 30 * dice.chance(0.02, *spots))
+        height = dice.log_uniform(0.2, 3, *spots) * (1 + 30 * dice.chance(0.05, *spots))
         height = height * dice.chance(0.5, *spots) * dice.chance(0.4 if contexts else 0.2, count, 1, 1, 1)
         shown = torch.maximum(dice.chance(0.3, *spots), dice.chance(0.35, count, 1 + contexts, 6, 1))
         return (rows * height * shown).transpose(-1, -2) @ columns

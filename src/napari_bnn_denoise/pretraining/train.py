@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from ..model.devices import fast_precision
+from ..model.model import Model
 from ..model.networks import VDN
 from .dice import Dice
 from .elbo import pretraining_loss
@@ -20,15 +21,16 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Recipe:
-    rounds: int = 150
+    rounds: int = 88
     steps: int = 400  # in each round
     batch: int = 16
     side: int = 64
     reuse: int = 4  # times that an example is seen, with new flips and masks; drawing is dear on a CPU
     wide_share: float = 0.15  # the last rounds use crops twice as wide, in which borders matter less
-    rate: float = 1.3e-3
+    rate: float = 1e-3
     widths: tuple[int, int, int] = (48, 64, 96)
     seed: int = 0
+    start: str = ""  # a checkpoint or a weights file to go on from, instead of random weights
 
 
 class _Optimiser:
@@ -64,6 +66,10 @@ def _fresh(recipe: Recipe) -> VDN:
         vdn = VDN(recipe.widths)
     for head in (vdn.s_net.head, vdn.d_net.head):
         nn.init.zeros_(head.weight)
+    if recipe.start.endswith(".safetensors"):
+        vdn.load_state_dict(Model.load(recipe.start).vdn.state_dict())
+    elif recipe.start:
+        vdn.load_state_dict(torch.load(recipe.start, "cpu")["weights"])
     return vdn
 
 
