@@ -48,7 +48,7 @@ def learning(viewer, open_widget, qtbot):
     """A widget in the middle of a run that would take hours."""
     viewer.add_image(MOVIE, name="movie")
     widget = open_widget()
-    widget.form.steps.value = 10**6
+    widget.form.steps.value = str(10**6)
     widget.denoise.native.click()
     qtbot.waitUntil(lambda: bool(widget.curve.points), timeout=60_000)
     return widget
@@ -147,7 +147,7 @@ def test_the_preview_follows_the_slider_and_stop_keeps_the_result(viewer, learni
     assert names(viewer) == ["movie", "movie denoised", "movie uncertainty"]
     steps = learning.results.outcome.result.report.steps
     assert 0 < steps < 10**6
-    learning.form.steps.value = 3
+    learning.form.steps.value = "3"
     press(learning, learning.results.refine)
     assert learning.results.outcome.result.report.steps == steps + 3
     learning.results.copy_python.native.click()

@@ -59,7 +59,7 @@ class Report:
             return "No noise was found, so the image is unchanged."
         if any(channel.structure_in_residual for channel in self.channels):
             return "Check the residual: it holds structure, so some detail or a pattern was removed with the noise."
-        if gain < 1:
+        if gain < 0.5:
             return "There was little noise to remove; the raw image serves as well."
         reduced = f"Noise reduced about {10 ** (gain / 20):.1f} times ({gain:.1f} dB)"
         if self.clipped_share > 0.01:

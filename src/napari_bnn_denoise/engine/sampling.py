@@ -8,11 +8,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..model.filters import box, local_mean
+from ..model.filters import box
 from ..model.model import Model
 from ..model.networks import Evidence, gather
 from ..settings import PRESETS, Settings
 from ..stacks.stack import Region
+from .finishing import defer_to_raw, doubt_saturation, hint_at_faint_spots, restore_brightness, sharpen_noise_map
 from .lessons import paper_scale, saturated
 from .passes import ORIENTATIONS, d_net_pass, examine, paper_pass
 from .survey import Channel
@@ -62,8 +63,24 @@ class Sampler:
         )
         window = self.reader.read(Region(region.place, rows, columns))
         evidence, noise = examine(self.model.vdn, window.planes, self.correlation)
-        mean, spread, error = self._average(window, evidence, noise, samples)
-        images = self._to_images(window, mean, spread, error, self._sharpen(window, mean, noise))
+        pretrained, learnt_error = d_net_pass(self.model.vdn.d_net, evidence, ORIENTATIONS[0])
+        mean, spread = _moments(self._draw(window, noise, evidence, pretrained, samples), pretrained)
+        noise = sharpen_noise_map(window, self.channel.lines, pretrained, noise)
+        if self.posterior and self.posterior.from_paper:
+            # If VDN gives the posterior mean, any other estimate errs by its distance from that, too.
+            distance = (mean - pretrained) ** 2
+            error = torch.minimum(learnt_error, noise) + (distance + box(distance)) / 2
+        else:
+            of_learnt, of_spread = self.model.calibration
+            mean, error = defer_to_raw(window.planes, mean, of_learnt * learnt_error + of_spread * box(spread), noise)
+            mean, error = hint_at_faint_spots(window.planes, mean, error, noise, self.channel.correlation)
+            mean = restore_brightness(window.planes, mean, noise)
+        clipped = saturated(self.channel, window)
+        error = doubt_saturation(window.planes, mean, error, noise, clipped)
+        uncertainty = np.sqrt(window.variance(error) + window.cleaned.stripes_left)
+        images = np.stack(
+            [window.intensity(mean), uncertainty, window.variance(spread), window.variance(noise)], dtype=np.float32
+        )
 
         inner = np.s_[
             ...,
@@ -79,35 +96,12 @@ class Sampler:
             "invalid": invalid,
             "padding": cleaned.padding,
             "hot": cleaned.hot,
-            "clipped": window.crop(saturated(self.channel, window)),
+            "clipped": window.crop(clipped),
         }
         return Tile(images[inner], {name: int(flag[inner].sum()) for name, flag in flags.items()})
 
-    def _average(
-        self, window: Window, evidence: Evidence, noise: Tensor, samples: int
-    ) -> tuple[Tensor, Tensor, Tensor]:
-        """The mean, the Monte Carlo variance, and the variance of the mean's error."""
-        pretrained, learnt_error = d_net_pass(self.model.vdn.d_net, evidence, ORIENTATIONS[0])
-        total, squares, count = (torch.zeros_like(pretrained) for _ in range(3))
-        for sample, weight in self._draw(window, evidence, noise, pretrained, samples):
-            offset = sample - pretrained  # small, so that float32 keeps its variance
-            total, squares, count = total + weight * offset, squares + weight * offset**2, count + weight
-        shift = total / count
-        spread = (squares / count - shift**2).clamp_min(0)
-        mean = pretrained + shift
-        if self.posterior and self.posterior.from_paper:
-            # If VDN gives the posterior mean, any other estimate errs by its distance from that, too.
-            return mean, spread, learnt_error + 0.5 * (shift**2 + box(shift**2))
-
-        # Whatever brightness the network lost or added goes back, mostly to the noisiest pixels.
-        valid = window.planes.valid
-        lost, share = local_mean(window.planes.values - mean, valid, BLOCK), evidence.scale**2
-        mean = mean + lost * share / local_mean(share, valid, BLOCK).clamp_min(1e-30)
-        of_learnt, of_spread = self.model.calibration
-        return mean, spread, of_learnt * learnt_error + of_spread * box(spread)
-
     def _draw(
-        self, window: Window, evidence: Evidence, noise: Tensor, pretrained: Tensor, samples: int
+        self, window: Window, noise: Tensor, evidence: Evidence, pretrained: Tensor, samples: int
     ) -> Iterator[tuple[Tensor, Tensor | float]]:
         """Samples of the estimate, each with the pixels at which it counts."""
         posterior, settings = self.posterior, self.settings
@@ -151,29 +145,17 @@ class Sampler:
         )
         return torch.from_numpy(table.take(rows, 2).take(columns, 3)).to(self.device)
 
-    def _sharpen(self, window: Window, mean: Tensor, noise: Tensor) -> Tensor:
-        """S-Net's σ², with its scatter averaged away and the detail of the denoised picture put in.
 
-        The map follows the noise's energy within 7 × 7 pixels, which scatters by 7% and blurs spots.
-        Its ratio to the channel's noise line is smooth, so that ratio is what gets averaged.
-        """
-        lines = zip(self.channel.lines, window.intensity(mean), strict=True)
-        expected = np.stack([line.at(plane) for line, plane in lines]) / window.cleaned.unit**2
-        shape = window.pad(expected) + 0.01 * window.planes.floor**2
-        valid = window.planes.valid
-        blurred = local_mean(shape, valid, 2).clamp_min(1e-30)
-        return shape * local_mean(noise / blurred, valid, 8)
-
-    def _to_images(self, window: Window, mean: Tensor, spread: Tensor, error: Tensor, noise: Tensor) -> np.ndarray:
-        clipped = saturated(self.channel, window)
-        if clipped.any():
-            # The truth may lie any distance above the ceiling, the more so deep in a clipped area.
-            height = (window.planes.values * clipped).amax((2, 3), keepdim=True) - mean.amin((2, 3), keepdim=True)
-            error = error + clipped * (noise + (0.25 * height * box(clipped)) ** 2)
-        uncertainty = np.sqrt(window.variance(error) + window.cleaned.stripes_left)
-        return np.stack(
-            [window.intensity(mean), uncertainty, window.variance(spread), window.variance(noise)], dtype=np.float32
-        )
+def _moments(samples: Iterator[tuple[Tensor, Tensor | float]], near: Tensor) -> tuple[Tensor, Tensor]:
+    """Weighted mean and variance, summed relative to something `near` so that float32 is enough."""
+    total, squares, count = (torch.zeros_like(near) for _ in range(3))
+    for sample, weight in samples:
+        offset = sample - near
+        total += weight * offset
+        squares += weight * offset**2
+        count += weight
+    shift = total / count
+    return near + shift, (squares / count - shift**2).clamp_min(0)
 
 
 def _length(cut: slice) -> int:

@@ -2,16 +2,17 @@
 
 import math
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
 from magicgui.widgets import CheckBox, ComboBox, Container, FileEdit, LineEdit, SpinBox
 from napari.layers import Image
-from qtpy.QtWidgets import QComboBox
-from superqt import QCollapsible
+from qtpy.QtCore import QRegularExpression
+from qtpy.QtGui import QRegularExpressionValidator
+from qtpy.QtWidgets import QComboBox, QLabel
 
 from ..settings import PRESETS, Settings
 from . import layers
-from .parts import group
+from .parts import button, group
 
 # Seconds on two cores with bfloat16; each finished run corrects them for the machine at hand.
 STEP, PIXEL_PASS, PAPER_PIXEL_PASS = 0.017, 2.2e-7, 1.2e-6
@@ -53,8 +54,11 @@ class Form(Container):
         self.noise_map = CheckBox(
             name="noise_map", text="Add a noise map", tooltip="Adds a layer with the variance of the raw image's noise."
         )
-        self.steps = SpinBox(name="steps", label="Steps", min=-1, max=10**7, value=-1, tooltip="How long to learn.")
-        self.steps.native.setSpecialValueText("automatic")
+        self.steps = LineEdit(
+            name="steps", label="Steps", tooltip="How long to learn. Leave it empty to follow Quality."
+        )
+        self.steps.native.setPlaceholderText("automatic")
+        self.steps.native.setValidator(QRegularExpressionValidator(QRegularExpression("[0-9]{0,8}"), self.steps.native))
         self.seed = SpinBox(name="seed", label="Seed", max=2**31 - 1, tooltip="The same seed gives the same result.")
         self.device = ComboBox(
             name="device",
@@ -77,16 +81,19 @@ class Form(Container):
         )
         self.model.choose_btn.text, self.model.line_edit.min_width = "…", 40
         self.advanced = group(self.steps, self.seed, self.device, self.model, self.context, labels=True)
-        self.fold = QCollapsible("Advanced")
-        cast(Any, self.fold.layout()).setContentsMargins(0, 0, 0, 0)
-        self.fold.addWidget(self.advanced.native)
-        super().__init__(widgets=[self.image, self.axes, self.quality, self.noise_map])
+        self.fold = button("▸ Advanced", "Settings that few runs need.", self._toggle_advanced)
+        self.fold.native.setStyleSheet("text-align: left; background: transparent")
+        self.advanced.visible = False
+        simple = group(self.image, self.axes, self.quality, self.noise_map, labels=True)
+        super().__init__(widgets=[simple, self.fold, self.advanced], labels=False)
+        for label in self.native.findChildren(QLabel):
+            label.setStyleSheet("min-width: 3.3em")
         self.margins = (0, 0, 0, 0)
         self._show_times()
 
     @property
     def settings(self) -> Settings:
-        steps = None if self.steps.value < 0 else self.steps.value
+        steps = int(self.steps.value) if self.steps.value else None
         return Settings(self.quality.value, steps, self.seed.value, self.device.value, self.context.value)
 
     @property
@@ -102,6 +109,10 @@ class Form(Container):
         if settings.plan.steps:
             self._slowness = seconds / self._seconds(settings)
             self._show_times()
+
+    def _toggle_advanced(self) -> None:
+        opening = self.advanced.native.isHidden()
+        self.advanced.visible, self.fold.text = opening, f"{'▾' if opening else '▸'} Advanced"
 
     def _seconds(self, settings: Settings) -> float:
         plan = settings.plan

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import weakref
+from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -68,13 +69,24 @@ def show_preview(viewer: Any, source: Source, preview: Preview, origin: Place, r
         layer.data, layer.translate = image, geometry["translate"]
 
 
-def show_result(viewer: Any, outcome: Outcome, *, noise: bool) -> None:
-    source, result = outcome.source, outcome.result
-    remove(viewer, source, "preview", "trial", "denoised", *UNITS)
-    geometry = _geometry(source.layer, [0] * source.layer.ndim)
-    denoised = _add(viewer, source, "denoised", result.denoised, **geometry, **_look(source.layer))
-    outcomes[denoised] = outcome
-    channels = result.report.channels
+def show_result(viewer: Any, outcome: Outcome, *, noise: bool) -> Iterator[None]:
+    """Pauses after each layer, so that the caller can let the viewer draw in between."""
+    source, result, channels = outcome.source, outcome.result, outcome.result.report.channels
+    for role in ("denoised", *UNITS):
+        remove(viewer, source, role)
+        yield
+    denoised, preview = result.denoised, find(viewer, source, "preview")
+    if preview is None or max(source.stack.plane_shape) > LARGEST_LEVEL:
+        layer = _add(viewer, source, "denoised", denoised, **_geometry(source.layer), **_look(source.layer))
+    else:  # removing a layer makes napari collect garbage, which is a visible stall
+        layer = preview
+        layer.data, layer.translate, layer.blending = denoised, source.layer.translate, source.layer.blending
+        layer.name = f"{source.layer.name} denoised"
+        layer.metadata[MARK] |= {"role": "denoised", "name": layer.name}
+    outcomes[layer] = outcome
+    if source.layer.blending == "additive":  # both together would be twice as bright
+        source.layer.visible = False
+    yield
     _add_map(
         viewer,
         outcome,
@@ -83,6 +95,7 @@ def show_result(viewer: Any, outcome: Outcome, *, noise: bool) -> None:
         "viridis",
         (0, 2.5 * max(item.uncertainty for item in channels) or 1),
     )
+    yield
     if noise:
         _add_map(
             viewer,
@@ -92,9 +105,9 @@ def show_result(viewer: Any, outcome: Outcome, *, noise: bool) -> None:
             "magma",
             (0, 3 * max(item.sigma for item in channels) ** 2 or 1),
         )
-    if source.layer.blending == "additive":  # both together would be twice as bright
-        source.layer.visible = False
-    viewer.layers.selection.active = denoised
+        yield
+    if layer in viewer.layers:
+        viewer.layers.selection.active = layer
 
 
 def show_residual(viewer: Any, outcome: Outcome) -> None:
@@ -109,7 +122,7 @@ def _add_map(viewer: Any, outcome: Outcome, role: str, data: Any, colormap: str,
     """Maps start hidden, so that they do not cover the picture. Those of RGB average the colours."""
     source = outcome.source
     data = data[..., :3].mean(-1) if source.layer.rgb else data
-    geometry = _geometry(source.layer, [0] * source.layer.ndim)
+    geometry = _geometry(source.layer)
     layer = _add(
         viewer, source, role, data, **geometry, rgb=False, colormap=colormap, contrast_limits=limits, visible=False
     )
@@ -142,9 +155,9 @@ def _add(viewer: Any, source: Source, role: str, data: Any, **options: Any) -> A
     return layer
 
 
-def _geometry(layer: Any, corner: list[int]) -> dict[str, Any]:
+def _geometry(layer: Any, corner: list[int] | None = None) -> dict[str, Any]:
     shared = {name: getattr(layer, name) for name in ("scale", "rotate", "shear")}
-    translate = CompositeAffine(translate=layer.translate, ndim=layer.ndim, **shared)(corner)
+    translate = CompositeAffine(translate=layer.translate, ndim=layer.ndim, **shared)(corner or [0] * layer.ndim)
     return shared | {
         "translate": translate,
         "affine": layer.affine.affine_matrix,

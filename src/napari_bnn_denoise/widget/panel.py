@@ -8,6 +8,7 @@ from typing import Any
 
 from magicgui.widgets import Container, ProgressBar
 from napari.layers import Shapes
+from qtpy.QtCore import QTimer
 
 from ..errors import explain
 from ..events import Control, Preview, Progress
@@ -27,6 +28,8 @@ class DenoiseWidget(Container):
         viewer = self._viewer = getattr(napari_viewer, "__wrapped__", napari_viewer)
         self._task: Task | None = None
         self._running: Source | None = None
+        self._outcome: runs.Outcome | None = None
+        self._arriving: Iterator[None] = iter(())
         self._control, self._origin, self._role = Control(), Place(), "preview"
 
         self.form = Form(viewer)
@@ -48,7 +51,6 @@ class DenoiseWidget(Container):
         )
         layout = self.native.layout()
         layout.insertWidget(layout.indexOf(self.message.native), self.curve)
-        layout.insertWidget(1, self.form.fold)
         layout.addStretch()
         self.denoise.native.setStyleSheet("font-weight: bold; padding: 7px")
 
@@ -155,18 +157,26 @@ class DenoiseWidget(Container):
         elif isinstance(event, Preview):
             layers.show_preview(self._viewer, source, event, self._origin, self._role)
         else:
-            layers.show_result(self._viewer, event, noise=self.form.noise_map.value)
-            self.results.present(event)
+            self._arriving = layers.show_result(self._viewer, event, noise=self.form.noise_map.value)
+            self._outcome = event
             if event.from_settings and source.layer is self.form.image.value:
                 self.form.took(event.result.report.settings, event.result.report.seconds)
             self._say(f"Done in {in_words(event.result.report.seconds)}.")
 
     def _on_end(self) -> None:
+        """Adds the result's layers one at a time, returning to the event loop after each."""
+        if self._task is None:
+            return
+        for _ in self._arriving:
+            QTimer.singleShot(1, self._on_end)
+            return
+        if self._outcome:
+            self.results.present(self._outcome)
         if self._running:
             layers.remove(self._viewer, self._running, "preview")
             if self._role == "trial" and self.message.value.endswith((" left", "…")):
                 self._say("This is a trial. Press Denoise for the whole image.")
-        self._task = self._running = None
+        self._task = self._running = self._outcome = None
         self._show_busy(False)
 
     def _stop(self) -> None:
@@ -174,7 +184,7 @@ class DenoiseWidget(Container):
         self.stop.enabled = False
 
     def _cancel(self) -> None:
-        if self._task and self._running:
+        if self._task and self._running and not self._outcome:
             self._task.cancel()
             self._say("Cancelled.")
             if self._role == "trial":
@@ -184,7 +194,7 @@ class DenoiseWidget(Container):
         self.message.value, self.message.visible = text, bool(text)
 
     def _show_busy(self, busy: bool) -> None:
-        for control in (self.form, self.form.advanced, self.results, self.denoise, self._trials):
+        for control in (self.form, self.results, self.denoise, self._trials):
             control.enabled = not busy
         self._brakes.visible, self.progress.visible, self.stop.enabled = self._running is not None, busy, True
         self.progress.max = 0  # moves without a number, until the first step
@@ -249,6 +259,7 @@ class DenoiseWidget(Container):
         """End any run and let go of the viewer. Touches no Qt control, as those may be gone."""
         if self._task:
             self._task.abandon()
-        self._task = self._running = self.results.outcome = None
+        self._task = self._running = self._outcome = self.results.outcome = None
+        self._arriving = iter(())
         for emitter, handler in self._connections:
             emitter.disconnect(handler)

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import math
 import tempfile
+import time
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from ..events import Control, Finished
+from ..events import Control, Finished, Progress
 from ..settings import Settings
 from ..stacks.canvas import Canvas
 from ..stacks.stack import Region, Stack
@@ -36,11 +37,13 @@ def denoise(source: Source, settings: Settings, start: Model | Path | None, cont
     """A job's events, with an `Outcome` in place of the last."""
     job, stack = _job(settings, start, control), source.stack
     scratch = tempfile.TemporaryDirectory(prefix="bnn-denoise-") if math.prod(stack.shape) > MOST_IN_MEMORY else None
+    next_progress = 0.0
     for event in job.run(stack, Canvas(stack, Path(scratch.name, "images") if scratch else None)):
         if isinstance(event, Finished):
             path = start if isinstance(start, Path) else None
             yield Outcome(source, event.result, path, start is path and not control.stop.is_set(), scratch)
-        else:
+        elif not isinstance(event, Progress) or event.miss is not None or time.monotonic() > next_progress:
+            next_progress = time.monotonic() + 0.2  # small planes finish faster than a window repaints
             yield event
 
 

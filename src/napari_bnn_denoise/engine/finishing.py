@@ -1,0 +1,66 @@
+"""What makes the networks' answer fit to measure on. `error` and `noise` are variances."""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ..model.filters import box, local_mean
+from ..model.networks import Planes
+from .noise_line import NoiseLine
+from .survey import noise_kernel
+from .windows import BLOCK, Window
+
+SPOT_THRESHOLD = 0.75  # standard deviations of a matched filter
+SPOT_HINT = 0.11  # of σ, for each further one
+
+
+def sharpen_noise_map(window: Window, lines: list[NoiseLine], mean: Tensor, noise: Tensor) -> Tensor:
+    """S-Net's σ², with its scatter averaged away and the detail of the denoised picture put in.
+
+    The map follows the noise's energy within 7 × 7 pixels, which scatters by 7% and blurs spots.
+    Its ratio to the channel's noise line is smooth, so that ratio is what gets averaged. A second
+    average of what the first one missed keeps it from flattening real hills and valleys.
+    """
+    expected = np.stack([line.at(plane) for line, plane in zip(lines, window.intensity(mean), strict=True)])
+    shape = window.pad(expected / window.cleaned.unit**2) + 0.01 * window.planes.floor**2
+    valid = window.planes.valid
+    ratio = noise / local_mean(shape, valid, 2).clamp_min(1e-30)
+    smooth = local_mean(ratio, valid, 8).clamp_min(1e-30)
+    return shape * smooth * local_mean(ratio / smooth, valid, 8)
+
+
+def defer_to_raw(planes: Planes, mean: Tensor, error: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
+    """Where the network expects to err by more than the noise, the raw pixel is the better answer."""
+    share = torch.where(planes.valid > 0, (noise / error.clamp_min(1e-30)).clamp_max(1), 1)
+    return torch.lerp(planes.values, mean, share), share * error
+
+
+def hint_at_faint_spots(
+    planes: Planes, mean: Tensor, error: Tensor, noise: Tensor, correlation: np.ndarray
+) -> tuple[Tensor, Tensor]:
+    """Give back a trace of each bright bump in the residual, in proportion to its significance.
+
+    A spot of 1 σ is more likely noise than not, so the posterior mean all but erases it. The trace
+    lets such spots stand out as they do under a matched filter, and adds 0.04 σ to a flat area.
+    Neighbouring planes reveal lasting spots by themselves, so the trace fades with their number.
+    """
+    residual = ((planes.values - mean) * planes.valid * noise.clamp_min(1e-30).rsqrt()).clamp(-6, 6)
+    taps = np.convolve(np.convolve([1, 1, 1], [1, 1, 1]), [1, 1, 1]) / 27
+    overlap = np.correlate(taps, taps, "same")
+    sds = [max(overlap @ noise_kernel(row) @ overlap, overlap[3] ** 2) ** 0.5 for row in correlation]
+    significance = box(box(box(residual))) / residual.new_tensor(sds).view(-1, 1, 1, 1)
+    planes_seen = 1 + planes.counts.sum(1).view(-1, 1, 1, 1)
+    hint = SPOT_HINT * (noise / planes_seen).sqrt() * (significance - SPOT_THRESHOLD).clamp(0, 4)
+    return mean + hint, error + local_mean(hint**2, planes.valid, 8)
+
+
+def restore_brightness(planes: Planes, mean: Tensor, noise: Tensor) -> Tensor:
+    """Whatever brightness was lost or added goes back, mostly to the noisiest pixels."""
+    lost, share = local_mean(planes.values - mean, planes.valid, BLOCK), local_mean(noise, planes.valid, 4)
+    return mean + lost * share / local_mean(share, planes.valid, BLOCK).clamp_min(1e-30)
+
+
+def doubt_saturation(planes: Planes, mean: Tensor, error: Tensor, noise: Tensor, clipped: Tensor) -> Tensor:
+    """The truth may lie any distance above the ceiling, the more so deep in a clipped area."""
+    height = (planes.values * clipped).amax((2, 3), keepdim=True) - mean.amin((2, 3), keepdim=True)
+    return error + clipped * (noise + (0.25 * height * box(clipped)) ** 2)
