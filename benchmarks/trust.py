@@ -135,11 +135,16 @@ def spots(denoise, random, axes):
     print(f"pairs 5 pixels apart with a dip between them: {np.mean(middle < np.minimum(first, second)):.0%}")
 
     noisy = random.poisson(20 + 20**0.5 * pattern).astype(float)
-    areas = []
-    for image in (denoise(noisy).denoised, ndimage.gaussian_filter(noisy, 1.5)):
-        on, off = ndimage.map_coordinates(image, centres.T, order=1), image[around][::37]
-        areas.append(stats.mannwhitneyu(on, off).statistic / on.size / off.size)
+    areas = (
+        roc_area(image, centres, pattern) for image in (denoise(noisy).denoised, ndimage.gaussian_filter(noisy, 1.5))
+    )
     print("spots of 1 σ, area under the ROC curve: {:.3f}; matched filter {:.3f}".format(*areas))
+
+
+def roc_area(image, centres, pattern):
+    """The chance that a spot's centre is brighter than a pixel of the background."""
+    on, off = ndimage.map_coordinates(image, centres.T, order=1), image[pattern < 1e-5][::37]
+    return stats.mannwhitneyu(on, off).statistic / on.size / off.size
 
 
 def _width(image, centre):

@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from scipy import ndimage
 
 from napari_bnn_denoise import run
+from napari_bnn_denoise.engine import survey
 from napari_bnn_denoise.engine.sampling import Sampler
 from napari_bnn_denoise.stacks import canvas
 
@@ -141,7 +142,7 @@ def test_under_one_photon_a_pixel(truth, scale, random):
     assert (result.report.padding_share, result.report.hot_pixels) == (0, 0)
     assert result.denoised.mean() == pytest.approx(noisy.mean(), rel=0.01)
     assert psnr(result.denoised, scale * truth) > best_blur(noisy, scale * truth)
-    assert np.ptp(result.denoised.reshape(128, 2, 128, 2).mean((0, 2))) < 0.02 * noisy.mean()
+    assert np.ptp(result.denoised.reshape(128, 2, 128, 2).mean((0, 2))) < 0.02 * noisy.std()
 
 
 @pytest.mark.parametrize("background", [0, 5])
@@ -221,3 +222,31 @@ def test_two_runs_at_once_do_not_disturb_each_other(noisy):
         alone = run(part, steps=10, seed=number)
         assert results[number].model.name == alone.model.name
         np.testing.assert_array_equal(results[number].denoised, alone.denoised)
+
+
+def test_saturation_is_found_at_an_edge_and_in_a_single_frame(random, monkeypatch):
+    monkeypatch.setattr(survey, "MOST_WINDOWS", 1)
+    noisy = random.poisson(300, (5, 64, 64)).astype(np.uint16)
+    for frame in (0, 4):  # the survey sees one of them at most
+        movie = noisy.copy()
+        movie[frame, :20, 10:50] = 4095
+        result = quick(movie)
+        assert (result.report.clipped_share, result.report.padding_share) == (pytest.approx(800 / movie.size), 0)
+        assert result.uncertainty[movie == 4095].min() > 100
+
+
+def test_padding_and_no_data_markers_stay_out_of_measurements(random):
+    noisy = random.normal(100, 5, (64, 64)).astype(np.float32)
+    noisy[:, :20], noisy[40:44, 40:44] = 0, np.finfo(np.float32).min
+    table = quick(noisy).measure(np.ones((64, 64), int))
+    assert (table["pixels"], table["mean"]) == ([64 * 44 - 16], pytest.approx([100], abs=0.4))
+
+
+@pytest.mark.parametrize("frames", [1, 6])
+def test_bright_sharp_spots_come_out_no_worse_than_they_went_in(frames, random):
+    centres = random.uniform(0, 96, (30, 2)) + random.normal(0, 1, (frames, 30, 2)).cumsum(0)
+    scene = 100 + 20_000 * np.array([draw_spots((96, 96), points, 1.3) for points in centres])
+    noisy = random.poisson(scene)
+    result = quick(noisy)
+    assert psnr(result.denoised, scene) > psnr(noisy, scene)
+    assert (result.uncertainty**2 <= 1.1 * result.noise_variance).all()

@@ -1,4 +1,5 @@
 import errno
+import glob
 import json
 import os
 import shutil
@@ -13,6 +14,7 @@ import tifffile
 
 from napari_bnn_denoise import run
 from napari_bnn_denoise.cli import main
+from napari_bnn_denoise.engine.learning import Trainer
 from napari_bnn_denoise.engine.sampling import Sampler
 from napari_bnn_denoise.job import Job
 from napari_bnn_denoise.stacks.destination import Destination
@@ -100,7 +102,7 @@ def test_together_passes_all_files_through_one_saved_model(movie):
     assert main(["in", "-o", "out", "--together", "--steps", "4"]) == 0
     name = report("movie")["model"]
     assert (report("treated")["model"], report("treated")["steps"]) == (name, 4)
-    assert main(["in/treated.tif", "-o", "again", "--model", f"out/model_{name}.safetensors"]) == 0
+    assert main(["in/treated.tif", "-o", "again", "--model", *glob.glob(f"out/model_{name}_*.safetensors")]) == 0
     np.testing.assert_array_equal(*(tifffile.imread(f"{folder}/treated_denoised.tif") for folder in ("out", "again")))
 
 
@@ -194,3 +196,21 @@ def test_a_terminal_gets_a_progress_bar(movie, monkeypatch, capsys):
 def test_heavy_imports_wait_until_they_are_needed(code, absent):
     loaded = subprocess.check_output([sys.executable, "-c", f"{code}; import sys; print(*sys.modules)"], text=True)
     assert not set(absent) & set(loaded.split())
+
+
+def test_together_survives_a_damaged_file_and_does_not_learn_twice(movie, monkeypatch, capsys):
+    tifffile.imwrite("in/damaged.tif", movie[0], compression="zlib")
+    Path("in/damaged.tif").write_bytes(Path("in/damaged.tif").read_bytes()[:-300] + bytes(300))
+    arguments = ["in", "-o", "out", "--together", "--steps", "2"]
+    assert main(arguments) == 1
+    assert "1 of 2 failed" in capsys.readouterr().err
+    monkeypatch.setattr(Trainer, "step", lambda _: pytest.fail("it learnt again"))
+    main(arguments)
+    assert "movie: already done" in capsys.readouterr().out
+
+
+def test_a_folder_stack_ignores_its_own_results(movie, capsys):
+    shutil.copy("in/movie.tif", "in/movie2.tif")
+    for _ in range(2):
+        assert main(["in", "--stack", "-o", "in", "--preset", "instant"]) == 0
+    assert "already done" in capsys.readouterr().out

@@ -6,6 +6,7 @@ import tifffile
 import zarr
 
 from napari_bnn_denoise import run
+from napari_bnn_denoise.batch import list_items
 from napari_bnn_denoise.stacks import read_tiff, writing
 from napari_bnn_denoise.stacks.opening import open_stack
 from napari_bnn_denoise.stacks.stack import Calibration, Stack
@@ -13,6 +14,23 @@ from napari_bnn_denoise.stacks.tiff_metadata import in_base_units
 
 MOVIE = np.random.default_rng(0).poisson(300, (6, 40, 48)).astype(np.uint16)
 NAMES = ('<b>GFP</b> & "α"', "=DAPI")
+
+
+def ome_image(number, frames, files):
+    parts = (
+        f'<TiffData FirstT="{time}" IFD="0" PlaneCount="1"><UUID FileName="{name}">urn:uuid:{name}</UUID></TiffData>'
+        for time, name in files
+    )
+    return (
+        f'<Image ID="Image:{number}"><Pixels ID="Pixels:{number}" DimensionOrder="XYCZT" Type="uint16" SizeX="48" '
+        f'SizeY="40" SizeC="1" SizeZ="1" SizeT="{frames}"><Channel ID="Channel:0" SamplesPerPixel="1"/>'
+        f"{''.join(parts)}</Pixels></Image>"
+    )
+
+
+def write_ome(path, plane, images):
+    head = f'<OME xmlns="http://www.openmicroscopy.org/Schemas/OME/2016-06" UUID="urn:uuid:{path.name}">'
+    tifffile.imwrite(path, plane, description=f'<?xml version="1.0"?>{head}{"".join(images)}</OME>', metadata=None)
 
 
 def pixels(stack):
@@ -65,19 +83,9 @@ def test_a_folder_is_stacked_by_the_numbers_in_its_names(tmp_path):
 
 
 def test_an_ome_set_in_several_files_opens_whole(tmp_path):
-    parts = "".join(
-        f'<TiffData FirstT="{time}" IFD="0" PlaneCount="1">'
-        f'<UUID FileName="{time}.ome.tif">urn:uuid:{time}</UUID></TiffData>'
-        for time in range(6)
-    )
+    image = ome_image(0, 6, [(time, f"{time}.ome.tif") for time in range(6)])
     for time, plane in enumerate(MOVIE):
-        xml = (
-            '<?xml version="1.0"?>'
-            f'<OME xmlns="http://www.openmicroscopy.org/Schemas/OME/2016-06" UUID="urn:uuid:{time}">'
-            '<Image ID="Image:0"><Pixels ID="Pixels:0" DimensionOrder="XYCZT" Type="uint16" SizeX="48" SizeY="40" '
-            f'SizeC="1" SizeZ="1" SizeT="6"><Channel ID="Channel:0" SamplesPerPixel="1"/>{parts}</Pixels></Image></OME>'
-        )
-        tifffile.imwrite(tmp_path / f"{time}.ome.tif", plane, description=xml, metadata=None)
+        write_ome(tmp_path / f"{time}.ome.tif", plane, [image])
     for path in (tmp_path, tmp_path / "3.ome.tif"):
         stack = open_stack(path)
         np.testing.assert_array_equal(pixels(stack), MOVIE)
@@ -169,7 +177,7 @@ def test_results_keep_axes_and_calibration(tmp_path, axes, write, tiled, random,
         monkeypatch.setattr(writing, "LARGEST_PLANE", 0)
         monkeypatch.setattr(writing, "TILE", 16)
     data = random.random([{"R": 2, "T": 3, "Z": 4, "C": 2, "Y": 20, "X": 35}[axis] for axis in axes], np.float32)
-    calibration = Calibration({"X": 0.25, "Y": 0.5, "Z": 1.5, "T": 30}, NAMES)
+    calibration = Calibration({"X": 0.25, "Y": 0.5, "T": 30} | ({"Z": 1.5} if "Z" in axes else {}), NAMES)
     write(Stack(data, axes, calibration=calibration), tmp_path / "saved", data.dtype)
     stack = open_stack(tmp_path / "saved")
     assert (stack.axes, stack.calibration) == (axes, calibration)
@@ -201,3 +209,42 @@ def test_saving_replaces_nothing_unasked(instant, tmp_path):
         instant.save(tmp_path)
     assert instant.save(tmp_path, overwrite=True) == paths
     assert sorted(tmp_path.iterdir()) == sorted(paths)
+
+
+@pytest.mark.parametrize("axes", ["RTZCYX", "TZCYXS", "CZRTXY", "SYXT"])
+def test_streamed_planes_stay_in_their_places(tmp_path, axes):
+    sizes = [{"Y": 5, "X": 6, "T": 3}.get(axis, 2) for axis in axes]
+    planes = [1 if axis in "YX" else size for axis, size in zip(axes, sizes, strict=True)]
+    data = np.broadcast_to(np.arange(np.prod(planes)).reshape(planes), sizes)
+    np.testing.assert_array_equal(run(data, axes, preset="instant", out=tmp_path).denoised, data)
+
+
+def test_each_position_of_an_ome_set_comes_from_its_own_file(tmp_path):
+    images = [ome_image(number, 1, [(0, f"{number}.ome.tif")]) for number in range(3)]
+    for number in range(3):
+        write_ome(tmp_path / f"{number}.ome.tif", MOVIE[number], images)
+    items = list_items(sorted(tmp_path.iterdir()), None)
+    np.testing.assert_array_equal([pixels(open_stack(item.path, series=item.series)) for item in items], MOVIE[:3])
+    with pytest.raises(ValueError, match="several series"):
+        open_stack(tmp_path)
+
+
+def test_a_dropped_frame_does_not_end_the_movie(tmp_path):
+    kept = [0, 1, 3, 4]
+    for time in kept:
+        write_ome(tmp_path / f"{time}.ome.tif", MOVIE[time], [ome_image(0, 6, [(at, f"{at}.ome.tif") for at in kept])])
+    result = run(tmp_path / "0.ome.tif", preset="instant")
+    assert result.denoised.mean((1, 2)) == pytest.approx([300, 300, 0, 300, 300], abs=2)
+    assert "holds 4 whole" in result.report.notes[0]
+
+
+def test_broken_ome_metadata_leaves_a_plain_tiff(tmp_path):
+    write_ome(tmp_path / "a.ome.tif", MOVIE[0], ['<Image Name="this & that"/>'])
+    np.testing.assert_array_equal(pixels(open_stack(tmp_path / "a.ome.tif")), MOVIE[0])
+
+
+def test_a_folder_with_a_file_missing_is_not_interleaved(tmp_path):
+    for number, plane in enumerate(MOVIE[:5]):
+        tifffile.imwrite(tmp_path / f"a_t{number // 2}_c{number % 2}.tif", plane)
+    with pytest.raises(ValueError, match="3 × 2 files, but there are 5"):
+        open_stack(tmp_path)

@@ -12,7 +12,11 @@ from napari_bnn_denoise.settings import PRESETS
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
-EXAMPLES = {page.name: found for page in PAGES if (found := re.findall(r"^```(python|sh)\n(.*?)^```", page.read_text("utf-8"), re.M | re.S))}
+EXAMPLES = {
+    page.name: found
+    for page in PAGES
+    if (found := re.findall(r"^```(python|sh)\n(.*?)^```", page.read_text("utf-8"), re.M | re.S))
+}
 
 
 @pytest.mark.parametrize("page", EXAMPLES)

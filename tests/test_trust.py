@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 from common import Z95, coverage, draw_lattice, draw_spots, expose, psnr, rms, spot_grid
 from scipy import ndimage
-from trust import squares
+from trust import roc_area, squares
 
 from napari_bnn_denoise import run, samples
 
@@ -98,3 +98,14 @@ def test_report_prints_saves_and_draws(instant, tmp_path):
 def test_the_verdict_warns_of_a_pattern_lost_to_the_residual(random):
     faint = 20 + 0.25 * (draw_lattice(256) - 20)
     assert "Check the residual" in run(random.poisson(faint), preset="instant").report.verdict
+
+
+def test_spots_of_one_sigma_stand_out_nearly_as_under_a_matched_filter(random):
+    centres = spot_grid(512, 32, random)
+    pattern = draw_spots((512, 512), centres, 1.5)
+    noisy = random.normal(pattern)
+    ours, matched = (
+        roc_area(image, centres, pattern)
+        for image in (run(noisy, preset="instant").denoised, ndimage.gaussian_filter(noisy, 1.5))
+    )
+    assert ours > matched - 0.04

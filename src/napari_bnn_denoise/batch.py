@@ -1,15 +1,14 @@
 """From the inputs of a command to a list of images with names of their own."""
 
 import glob
-import re
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from .stacks.opening import count_series, is_zarr, list_images, open_stack, stem
-
-OUR_OUTPUT = re.compile(r"(.*)_(denoised|uncertainty|noise_variance|mc_variance)")
+from .stacks.folders import is_result, is_zarr, list_images, stem
+from .stacks.opening import count_series
+from .stacks.read_tiff import look_over
 
 
 class Item(NamedTuple):
@@ -27,14 +26,7 @@ def find_inputs(inputs: Sequence[str], *, folders_are_stacks: bool) -> list[Path
         for path in matches or [given]:
             listed = list_images(path) if path.is_dir() and not folders_are_stacks and not is_zarr(path) else []
             paths += listed or [path]
-    return list({path.resolve(): path for path in paths if len(paths) == 1 or not _is_result(path)}.values())
-
-
-def _is_result(path: Path) -> bool:
-    match = OUR_OUTPUT.fullmatch(stem(path))
-    if not match:
-        return False
-    return path.with_name(f"{match[1]}_report.json").exists() or path.with_name(f".{match[1]}.unfinished").exists()
+    return list({path.resolve(): path for path in paths if len(paths) == 1 or not is_result(path)}.values())
 
 
 def list_items(paths: Sequence[Path], series: int | None) -> list[Item]:
@@ -45,11 +37,11 @@ def list_items(paths: Sequence[Path], series: int | None) -> list[Item]:
         if path.resolve() in covered:  # by an OME data set in several files
             continue
         try:
-            count = count_series(path)
-            numbers = [series] if series is not None or count == 1 else list(range(count))
-            covered.update(file for number in numbers for file in open_stack(path, series=number).files)
-        except (OSError, ValueError, TypeError):
-            count, numbers = 1, [series]
+            count, files = (count_series(path), set()) if path.is_dir() else look_over(path)
+        except Exception:
+            count, files = 1, set()
+        covered |= files
+        numbers = [series] if series is not None or count == 1 else list(range(count))
         items += [Item(path, number, stem(path) + (f"_s{number}" if count > 1 else "")) for number in numbers]
     return _tell_apart(items)
 

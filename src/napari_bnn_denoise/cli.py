@@ -23,6 +23,10 @@ if TYPE_CHECKING:
 MOST_TOGETHER = 16  # files that one model learns from
 
 
+def _path(text: str) -> Path:
+    return Path(text).expanduser()
+
+
 def make_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="bnn-denoise",
@@ -31,7 +35,7 @@ def make_parser() -> argparse.ArgumentParser:
     )
     add = parser.add_argument
     add("inputs", nargs="+", metavar="INPUT", help="TIFF or OME-Zarr files, folders of them, or patterns")
-    add("-o", "--output", required=True, type=Path, metavar="FOLDER", help="where the results go")
+    add("-o", "--output", required=True, type=_path, metavar="FOLDER", help="where the results go")
     add("--preset", choices=PRESETS, default="default", help="quality for time; 'paper' takes days on a CPU")
     add("--axes", metavar="A", help="override the file's axes, such as TCYX (R for positions, S for RGB)")
     add("--noise", action="store_true", help="also write NAME_noise_variance.tif")
@@ -48,7 +52,7 @@ def make_parser() -> argparse.ArgumentParser:
 
     add = parser.add_argument_group("learning").add_argument
     add("--together", action="store_true", help="learn one model for all inputs, and save it with the results")
-    add("--model", type=Path, metavar="FILE", help="apply a saved model, or refine it for --steps")
+    add("--model", type=_path, metavar="FILE", help="apply a saved model, or refine it for --steps")
     add("--steps", type=int, metavar="N", help="override the length of learning")
     add("--seed", type=int, default=0, metavar="N", help="the same seed gives the same result")
     add("--estimator", choices=ESTIMATORS, default="bayesian", help="'map' and 'mle' are the paper's baselines")
@@ -112,6 +116,8 @@ def _open(item: Item, options: argparse.Namespace) -> Stack:
 
 def _learn_together(items: list[Item], options: argparse.Namespace, settings: Settings, start: Model | None) -> Model:
     from .job import Job
+    from .model.model import Model
+    from .streaming import fingerprint
     from .terminal import follow
 
     stacks = []
@@ -119,8 +125,12 @@ def _learn_together(items: list[Item], options: argparse.Namespace, settings: Se
         with contextlib.suppress(OSError, ValueError, TypeError):  # it fails again, aloud, in its turn
             stacks.append(_open(item, options))
     job = Job(settings, start)
+    # Learning again need not give the same weights to the last bit, and then nothing would count as done.
+    inputs = fingerprint(job, stacks)[:8]
+    if earlier := sorted(options.output.glob(f"model_*_{inputs}.safetensors")):
+        return Model.load(earlier[0])
     follow(job.learn(stacks or [_open(items[0], options)]), "all inputs")
-    path = options.output / f"model_{job.model.name}.safetensors"
+    path = options.output / f"model_{job.model.name}_{inputs}.safetensors"
     job.model.save(path)
     print(f"One model for all inputs: {path}")
     return job.model
@@ -144,4 +154,5 @@ def _denoise(
     report = run_to_disk(job, stack, destination, client).report
     if options.picture:
         report.draw(picture)
-    return " ".join([report.verdict, *report.notes])
+    guess = [f"The axes were guessed as {report.axes}; --axes overrides them."] * report.axes_guessed
+    return " ".join([report.verdict, *report.notes, *guess])

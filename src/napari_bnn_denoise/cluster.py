@@ -55,7 +55,8 @@ def estimate_on_cluster(
     shared = client.submit(
         _unpack, cloudpickle.dumps((model, sampler.channel, sampler.trust, sampler.settings)), pure=False
     )
-    runs = (regions[start : start + RUN] for start in range(0, len(regions), RUN))
+    length = max(min(RUN, len(regions) // max(len(client.nthreads()), 1)), 1)
+    runs = (regions[start : start + length] for start in range(0, len(regions), length))
     running = as_completed(loop=client.loop)
 
     def top_up() -> None:

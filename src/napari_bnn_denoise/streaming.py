@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -50,11 +51,15 @@ def _was_written(destination: Destination, identity: str | None) -> bool:
 
 
 def _identify(job: Job, stack: Stack, destination: Destination) -> str | None:
-    """A hash of all that a result depends on; None for an array, which may change unseen."""
-    if not stack.files:
-        return None
-    files = [file for path in stack.files for file in (sorted(path.rglob("*")) if path.is_dir() else [path])]
+    """None for an array, which may change unseen."""
+    return fingerprint(job, [stack], destination.keep_dtype) if stack.files else None
+
+
+def fingerprint(job: Job, stacks: Sequence[Stack], *more: object) -> str:
+    """A hash of all that a job's results depend on."""
+    paths = [path for stack in stacks for path in stack.files]
+    files = [file for path in paths for file in (sorted(path.rglob("*")) if path.is_dir() else [path])]
     stamps = [(str(file), status.st_size, status.st_mtime_ns) for file in files for status in [file.stat()]]
-    settings = replace(job.settings, device="auto")
-    facts = (__version__, stamps, stack.name, stack.axes, settings, job.model.name, destination.keep_dtype)
+    layouts = [(stack.name, stack.axes) for stack in stacks]
+    facts = (__version__, stamps, layouts, replace(job.settings, device="auto"), job.model.name, more)
     return hashlib.sha256(repr(facts).encode()).hexdigest()[:16]

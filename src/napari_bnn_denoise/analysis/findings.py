@@ -6,6 +6,7 @@ import numpy as np
 from scipy import fft, ndimage
 
 from ..engine.survey import Channel, noise_kernel
+from ..stacks.axes import WORDS
 from ..stacks.canvas import Images
 
 MOST_REGIONS = 4
@@ -93,10 +94,9 @@ def describe_channel(channel: Channel, images: Images, trust: float) -> list[Fin
 
 
 def _name(place: dict[str, int], channel_names: tuple[str, ...]) -> str:
-    words = {"R": "position", "C": "channel", "S": "colour"}
     names = dict(enumerate(channel_names))
     return (
-        ", ".join(f"{words[axis]} {names.get(index, index) if axis == 'C' else index}" for axis, index in place.items())
+        ", ".join(f"{WORDS[axis]} {names.get(index, index) if axis == 'C' else index}" for axis, index in place.items())
         or "image"
     )
 

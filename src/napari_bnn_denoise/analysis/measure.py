@@ -7,11 +7,12 @@ import numpy as np
 from scipy import ndimage
 
 from ..engine.survey import noise_kernel
+from ..stacks.axes import WORDS
 from ..stacks.canvas import Images
 from ..stacks.stack import Place, Region, Stack
+from .findings import Findings
 from .report import Report
 
-COLUMNS = {"R": "position", "T": "time", "Z": "z", "C": "channel", "S": "colour"}
 READ_AT_ONCE = 2**22  # pixels
 
 
@@ -27,8 +28,8 @@ class Totals(NamedTuple):
 
 def measure_regions(source: Stack, images: Images, report: Report, labels: Any) -> dict[str, np.ndarray]:
     regions = _match_axes(source, labels)
-    row_axes = [axis for axis in COLUMNS if axis in source.axes and not (axis == "Z" and "Z" in regions.axes)]
-    kernels = {_key(channel.place, "RCS"): noise_kernel(np.array(channel.correlation)) for channel in report.channels}
+    row_axes = [axis for axis in WORDS if axis in source.axes and not (axis == "Z" and "Z" in regions.axes)]
+    channels = {_key(channel.place, "RCS"): channel for channel in report.channels}
     found: dict[tuple[int, ...], list[Totals]] = defaultdict(list)
     for place in source.places(source.plane_axes):
         layers = _labels_of(regions, place)
@@ -45,7 +46,7 @@ def measure_regions(source: Stack, images: Images, report: Report, labels: Any) 
                     if planes
                     else [stack.read(Region(place, *box)) for stack in stacks]
                 )
-                totals = _totals(layer[box] == label, kernels[_key(at, "RCS")], *(piece[colour] for piece in pieces))
+                totals = _totals(layer[box] == label, channels[_key(at, "RCS")], *(piece[colour] for piece in pieces))
                 found[*(at[axis] for axis in row_axes), int(label)].append(totals)
 
     keys = sorted(found)
@@ -54,7 +55,7 @@ def measure_regions(source: Stack, images: Images, report: Report, labels: Any) 
     count = np.where(pixels > 0, pixels, np.nan)
     return {
         "label": index[:, -1],
-        **{COLUMNS[axis]: column for axis, column in zip(row_axes, index.T, strict=False)},
+        **{WORDS[axis]: column for axis, column in zip(row_axes, index.T, strict=False)},
         "pixels": pixels.astype(np.int64),
         "mean": total / count,
         "mean_std": np.sqrt(variance) / count,
@@ -90,7 +91,7 @@ def _labels_of(regions: Stack, place: Place) -> np.ndarray:
 
 def _totals(
     inside: np.ndarray,
-    kernel: np.ndarray,
+    found: Findings,
     raw: np.ndarray,
     denoised: np.ndarray,
     uncertainty: np.ndarray,
@@ -101,7 +102,8 @@ def _totals(
     So a pixel's error, of variance u², must be shared over an area of σ² / u² pixels (more for
     correlated noise). The errors' correlation is taken to be a bell of that area.
     """
-    inside = inside & ~np.isnan(denoised)
+    kernel = noise_kernel(np.array(found.correlation))
+    inside = inside & ((noise > 0) if found.sigma else ~np.isnan(denoised))  # padding has no noise
     error, sigma = np.where(inside, uncertainty, 0), np.sqrt(np.where(inside, noise, 0))
     raw_variance = max(np.sum(sigma * ndimage.correlate(sigma, kernel, mode="constant")), 0.25 * np.sum(sigma**2))
     area = max(max(kernel.sum(), 1) * np.sum(sigma**2) / max(np.sum(error**2), 1e-300), 1)

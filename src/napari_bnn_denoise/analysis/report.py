@@ -36,6 +36,7 @@ class Report:
     invalid_share: float
     padding_share: float
     hot_pixels: int
+    axes_guessed: bool
     notes: tuple[str, ...]
     version: str
     settings: Settings
@@ -106,7 +107,10 @@ class Report:
         return figure
 
     def __str__(self) -> str:
-        lines = [f"{self.name} ({self.axes}, {' × '.join(map(str, self.shape))})", self.verdict]
+        lines = [
+            f"{self.name} ({'axes guessed as ' * self.axes_guessed}{self.axes}, {' × '.join(map(str, self.shape))})",
+            self.verdict,
+        ]
         for channel in self.channels[:MOST_PRINTED]:
             lines += [
                 "",
@@ -175,6 +179,7 @@ def make_report(
         invalid_share=counts["invalid"] / pixels,
         padding_share=counts["padding"] / pixels,
         hot_pixels=counts["hot"],
+        axes_guessed=source.guessed,
         notes=source.notes,
         version=__version__,
         settings=settings,

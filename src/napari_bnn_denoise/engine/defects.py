@@ -4,6 +4,7 @@ import numpy as np
 from scipy import ndimage
 
 STRAIGHT = 15  # pixels that a border must run along an edge
+FULL_SCALES = [2**bits - 1 for bits in range(10, 17)]
 HOT = 12  # times the height above their neighbours that 98% of a window's rising pixels stay under
 
 
@@ -20,7 +21,8 @@ def find_padding(plane: np.ndarray) -> np.ndarray:
     same = plane == values[counts.argmax()]
     if (same | np.isnan(plane)).all():
         return same
-    if counts.max() < STRAIGHT or same.sum() < min(plane.shape):
+    saturated = values[counts.argmax()] == np.nanmax(plane)
+    if saturated or counts.max() < STRAIGHT or same.sum() < min(plane.shape):
         return padding
 
     beyond = []
@@ -53,6 +55,14 @@ def find_hot_pixels(plane: np.ndarray) -> np.ndarray:
     lone = around[:, -3] - around[:, 0] < 0.05 * (plane[rows, columns] - around[:, 0])
     hot[rows[lone], columns[lone]] = True
     return hot
+
+
+def find_clipped(plane: np.ndarray, ceiling: float) -> np.ndarray:
+    """Pixels at the channel's ceiling, or piled up at a converter's full scale that the survey never met."""
+    top = np.fmax.reduce(plane, None)
+    if top in FULL_SCALES and np.count_nonzero(plane == top) >= 4:
+        ceiling = min(ceiling, top)
+    return plane >= ceiling
 
 
 def find_ceiling(values: np.ndarray, dtype: np.dtype) -> float:

@@ -24,7 +24,7 @@ def sharpen_noise_map(window: Window, lines: list[NoiseLine], mean: Tensor, nois
     expected = np.stack([line.at(plane) for line, plane in zip(lines, window.intensity(mean), strict=True)])
     shape = window.pad(expected / window.cleaned.unit**2) + 0.01 * window.planes.floor**2
     valid = window.planes.valid
-    ratio = noise / local_mean(shape, valid, 2).clamp_min(1e-30)
+    ratio = noise * valid / local_mean(shape, valid, 2).clamp_min(1e-30)
     smooth = local_mean(ratio, valid, 8).clamp_min(1e-30)
     return shape * smooth * local_mean(ratio / smooth, valid, 8)
 
@@ -50,7 +50,7 @@ def hint_at_faint_spots(
     sds = [max(overlap @ noise_kernel(row) @ overlap, overlap[3] ** 2) ** 0.5 for row in correlation]
     significance = box(box(box(residual))) / residual.new_tensor(sds).view(-1, 1, 1, 1)
     planes_seen = 1 + planes.counts.sum(1).view(-1, 1, 1, 1)
-    hint = SPOT_HINT * (noise / planes_seen).sqrt() * (significance - SPOT_THRESHOLD).clamp(0, 4)
+    hint = SPOT_HINT * (noise / planes_seen).sqrt() * (significance - SPOT_THRESHOLD).clamp(0, 2.5)
     return mean + hint, error + local_mean(hint**2, planes.valid, 8)
 
 

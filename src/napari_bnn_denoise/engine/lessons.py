@@ -54,17 +54,12 @@ def prepare_lesson(vdn: VDN, channel: Channel, window: Window) -> Lesson:
     correlation = torch.from_numpy(channel.correlation).to(planes.values.device)
     evidence, variance = examine(vdn, planes, correlation)
     estimate, _ = d_net_pass(vdn.d_net, evidence, ORIENTATIONS[0])
-    targets = planes.valid * (box(saturated(channel, window)) < 0.5)
+    targets = planes.valid * (box(window.pad(window.cleaned.clipped)) < 0.5)
     hole, faint = _shared_noise(channel.correlation, (planes.values - estimate) * targets)
     typical = (variance * planes.valid).sum() / planes.valid.sum().clamp_min(1) + 1e-20
     return Lesson(
         planes, correlation, hole, faint, targets, estimate, typical, *paper_scale(channel, window), window.cleaned.unit
     )
-
-
-def saturated(channel: Channel, window: Window) -> Tensor:
-    cleaned = window.cleaned
-    return window.pad(cleaned.values >= (channel.ceiling[:, None, None] - cleaned.offset) / cleaned.unit - 1e-4)
 
 
 def paper_scale(channel: Channel, window: Window) -> tuple[Tensor, Tensor]:

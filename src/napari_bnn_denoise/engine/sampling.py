@@ -8,13 +8,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ..errors import is_out_of_memory
 from ..model.filters import box
 from ..model.model import Model
 from ..model.networks import Evidence, gather
 from ..settings import PRESETS, Settings
 from ..stacks.stack import Region
 from .finishing import defer_to_raw, doubt_saturation, hint_at_faint_spots, restore_brightness, sharpen_noise_map
-from .lessons import paper_scale, saturated
+from .lessons import paper_scale
 from .passes import ORIENTATIONS, d_net_pass, examine, paper_pass
 from .survey import Channel
 from .windows import BLOCK, Window, WindowReader
@@ -43,9 +44,9 @@ class Sampler:
         """A device that runs out of memory gets the region in halves."""
         try:
             return self._estimate(region, samples)
-        except torch.OutOfMemoryError:
+        except RuntimeError as error:
             place, rows, columns = region
-            if max(_length(rows), _length(columns)) <= SMALLEST_RETRY:
+            if not is_out_of_memory(error) or max(_length(rows), _length(columns)) <= SMALLEST_RETRY:
                 raise
         if _length(rows) > _length(columns):
             axis, halves = 2, [self.estimate(Region(place, half, columns), samples) for half in _halve(rows)]
@@ -75,7 +76,7 @@ class Sampler:
             mean, error = defer_to_raw(window.planes, mean, of_learnt * learnt_error + of_spread * box(spread), noise)
             mean, error = hint_at_faint_spots(window.planes, mean, error, noise, self.channel.correlation)
             mean = restore_brightness(window.planes, mean, noise)
-        clipped = saturated(self.channel, window)
+        clipped = window.pad(window.cleaned.clipped)
         error = doubt_saturation(window.planes, mean, error, noise, clipped)
         uncertainty = np.sqrt(window.variance(error) + window.cleaned.stripes_left)
         images = np.stack(
@@ -92,12 +93,8 @@ class Sampler:
         images[:, invalid] = np.nan
         images[1:, cleaned.padding] = 0
         images[0] = np.where(cleaned.padding, cleaned.padding_value, images[0])
-        flags = {
-            "invalid": invalid,
-            "padding": cleaned.padding,
-            "hot": cleaned.hot,
-            "clipped": window.crop(clipped),
-        }
+        images[1, cleaned.padding & cleaned.clipped] = 0.25 * np.ptp(self.channel.span)  # a window that is all white
+        flags = {"invalid": invalid, "padding": cleaned.padding, "hot": cleaned.hot, "clipped": cleaned.clipped}
         return Tile(images[inner], {name: int(flag[inner].sum()) for name, flag in flags.items()})
 
     def _draw(
@@ -122,8 +119,9 @@ class Sampler:
                 torch.addcmul(centre, spread, posterior.draw_noise(generator), out=theta)
                 planes = window.planes.without((self._uniform(window, 2 * number) >= PRESETS["paper"].keep).float())
                 black, white = paper_scale(self.channel, window)
-                injected = torch.special.ndtri(self._uniform(window, 2 * number + 1).clamp_min(1e-7))
-                planes = planes._replace(values=planes.values + self.model.injected_noise * (white - black) * injected)
+                if share := self.model.injected_noise:
+                    normal = 2**0.5 * (2 * self._uniform(window, 2 * number + 1) - 1).clamp_min(-0.999999).erfinv()
+                    planes = planes._replace(values=planes.values + share * (white - black) * normal)
                 yield paper_pass(network, planes, black, white), 1
                 continue
             # Draws come in opposite pairs, which cancel in the mean but not in the variance.

@@ -39,7 +39,7 @@ class Channel:
     relations: Relations
 
     def reader(self, device: torch.device) -> WindowReader:
-        return WindowReader(self.stack, self.stripes, self.relations, device)
+        return WindowReader(self.stack, self.stripes, self.ceiling, self.relations, device)
 
 
 def channel_axes(stack: Stack) -> str:
@@ -79,7 +79,7 @@ def survey(stack: Stack, place: Place, vdn: VDN, device: torch.device, *, contex
     ceiling = np.array([find_ceiling(np.concatenate(values), stack.dtype) for values in zip(*usable, strict=True)])
     typical_stripes = np.median(stripes, 0)
 
-    reader = WindowReader(stack, typical_stripes, Relations(), device)
+    reader = WindowReader(stack, typical_stripes, ceiling, Relations(), device)
     windows = [reader.read(region) for region in regions]
     variances, votes = [], []
     for window in windows:
@@ -91,14 +91,11 @@ def survey(stack: Stack, place: Place, vdn: VDN, device: torch.device, *, contex
     correlation = ((np.array(votes) * say).sum(0) / say.sum(0)).astype(np.float32)
 
     intensities = [window.cleaned.values * window.cleaned.unit + window.cleaned.offset for window in windows]
+    unclipped = [
+        np.where(window.cleaned.clipped, np.nan, item) for window, item in zip(windows, intensities, strict=True)
+    ]
     lines = [
-        fit_noise_line(
-            [
-                np.where(raw[colour] < ceiling[colour], item[colour], np.nan)
-                for raw, item in zip(raws, intensities, strict=True)
-            ],
-            [item[colour] for item in variances],
-        )
+        fit_noise_line(*([item[colour] for item in group] for group in (unclipped, variances)))
         for colour in range(stack.colours)
     ]
     relations = _relate(reader, windows, variances, correlation) if context else Relations()

@@ -13,9 +13,11 @@ from torch import Tensor
 from ..model.filters import fill, fine_band
 from ..model.networks import CONTEXTS, FLOOR, Planes
 from ..stacks.stack import Place, Region, Stack
-from .defects import find_hot_pixels, find_padding
+from .defects import find_clipped, find_hot_pixels, find_padding
+from .motion import Tracker
 from .stripes import remove_stripes
 
+TRACK = 3
 BLOCK = 16  # windows are padded to multiples of this
 NEAR, FAR = 3, 12  # planes on either side that the two wider contexts reach
 
@@ -29,11 +31,14 @@ class Cleaned(NamedTuple):
     padding: np.ndarray
     padding_value: np.ndarray
     hot: np.ndarray
+    clipped: np.ndarray
     stripes_left: np.ndarray  # a variance for each colour, in the image's units
 
 
-def clean(raw: np.ndarray, stripes: np.ndarray | None = None) -> Cleaned:
-    """`stripes` holds each colour's variance of row and of column offsets."""
+def clean(raw: np.ndarray, stripes: np.ndarray | None = None, ceiling: np.ndarray | None = None) -> Cleaned:
+    """For each colour, `stripes` holds the variance of row and column offsets, and `ceiling` its saturation."""
+    limits = np.full(len(raw), np.inf) if ceiling is None else ceiling
+    clipped = np.stack([find_clipped(plane, limit) for plane, limit in zip(raw, limits, strict=True)])
     padding = np.stack([find_padding(plane) for plane in raw])
     padding_value = np.array([plane.flat[mask.argmax()] for plane, mask in zip(raw, padding, strict=True)])
     values = np.where(padding, np.nan, raw)
@@ -48,9 +53,8 @@ def clean(raw: np.ndarray, stripes: np.ndarray | None = None) -> Cleaned:
         assert stripes is not None
         plane = values[colour].T if axis else values[colour]
         left[colour] += remove_stripes(plane, stripes[colour, axis] / unit**2) * unit**2
-    return Cleaned(
-        values.astype(np.float32), offset, float(unit), padding, padding_value[:, None, None], hot, left[:, None, None]
-    )
+    flags = padding, padding_value[:, None, None], hot, clipped & ~hot
+    return Cleaned(values.astype(np.float32), offset, float(unit), *flags, left[:, None, None])
 
 
 @dataclass(frozen=True, eq=False)
@@ -84,17 +88,21 @@ class Relations(NamedTuple):
 class WindowReader:
     """Reads windows with their contexts, and remembers the planes that the next window shares."""
 
-    def __init__(self, stack: Stack, stripes: np.ndarray | None, relations: Relations, device: torch.device) -> None:
+    def __init__(
+        self, stack: Stack, stripes: np.ndarray, ceiling: np.ndarray, relations: Relations, device: torch.device
+    ) -> None:
         self.stack, self.relations, self.device = stack, relations, device
 
         def read(place: tuple[tuple[str, int], ...], *bounds: int) -> Cleaned:
-            return clean(stack.read(Region(dict(place), slice(*bounds[:2]), slice(*bounds[2:]))), stripes)
+            return clean(stack.read(Region(dict(place), slice(*bounds[:2]), slice(*bounds[2:]))), stripes, ceiling)
 
         self._read = functools.lru_cache(2 * FAR + 6 if relations.axes else 1)(read)
 
     def read(self, region: Region) -> Window:
         own = self._cleaned(region, region.place)
-        groups = [self._average(region, own, places) for places in self._neighbours(region.place)]
+        neighbours = self._neighbours(region.place)
+        frames = self._frames(region, own, [place for places in neighbours for place in places])
+        groups = [_average([frames[*place.values()] for place in places], own.values) for places in neighbours]
         context = np.repeat(own.values[:, None], CONTEXTS, 1)
         counts = np.zeros(context.shape[:2], np.float32)
         for slot, (mean, count) in enumerate(groups, CONTEXTS - len(groups)):
@@ -134,16 +142,30 @@ class WindowReader:
             return [*adjacent, around(last, 1, 1), around(first, 2, FAR)]
         return [*adjacent, around(first, 2, NEAR), around(first, NEAR + 1, FAR)]
 
-    def _average(self, region: Region, own: Cleaned, places: list[Place]) -> tuple[np.ndarray, int]:
-        total, count, planes = np.zeros_like(own.values), np.zeros_like(own.values), 0
-        for place in places:
+    def _frames(self, region: Region, own: Cleaned, places: list[Place]) -> dict[tuple[int, ...], np.ndarray]:
+        """Other planes on the scale of `own`, by their indices. Those near in time are aligned to it."""
+        frames, trackers = {}, {}
+        for place in sorted(places, key=lambda place: abs(place.get("T", 0) - region.place.get("T", 0))):
             other = self._cleaned(region, place)
-            known = ~np.isnan(other.values)
-            shift = ((other.offset - own.offset) / own.unit).astype(np.float32)
-            np.add(total, other.values * (other.unit / own.unit) + shift, out=total, where=known)
-            count += known
-            planes += bool(known.any())
-        return np.divide(total, count, out=np.full_like(total, np.nan), where=count > 0), planes
+            frame = other.values * (other.unit / own.unit) + ((other.offset - own.offset) / own.unit).astype(np.float32)
+            lag = place.get("T", 0) - region.place.get("T", 0)
+            if 0 < abs(lag) <= TRACK:
+                if (lag > 0) not in trackers:
+                    trackers[lag > 0] = Tracker(own.values)
+                frame = trackers[lag > 0].align(frame)
+            frames[*place.values()] = frame
+        return frames
+
+
+def _average(frames: list[np.ndarray], like: np.ndarray) -> tuple[np.ndarray, int]:
+    """The mean of the known pixels, and the number of frames that have any."""
+    total, count, used = np.zeros_like(like), np.zeros_like(like), 0
+    for frame in frames:
+        known = ~np.isnan(frame)
+        np.add(total, frame, out=total, where=known)
+        count += known
+        used += bool(known.any())
+    return np.divide(total, count, out=np.full_like(total, np.nan), where=count > 0), used
 
 
 def _pad(values: np.ndarray) -> Tensor:

@@ -10,7 +10,7 @@ def choose_device(name: str) -> torch.device:
     if name == "auto":
         return torch.device(available[0])
     kind, _, index = str(name).partition(":")
-    if kind not in available or (index and not (index.isdigit() and int(index) < torch.cuda.device_count())):
+    if kind not in available or (index and not (index.isdigit() and int(index) < max(torch.cuda.device_count(), 1))):
         raise ValueError(f"The device {name!r} is not available here. Use 'auto' or one of {available}.")
     return torch.device(name)
 

@@ -1,6 +1,7 @@
 """Axis letters: T time, Z depth, C channel, R position, Y, X, and S for the colours of RGB."""
 
 LETTERS = "RTZCYXS"
+WORDS = {"R": "position", "T": "time", "Z": "z", "C": "channel", "S": "colour"}
 UNKNOWN = "Q"
 FEW = 4  # an unnamed axis this short is more likely channels than time
 

@@ -4,23 +4,34 @@ import math
 import threading
 import weakref
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-import numpy as np
 import tifffile
 
-from .axes import UNKNOWN, guess_axes
+from .axes import LETTERS, UNKNOWN, guess_axes
 from .lazy import Part, Pieces, RawFile
 from .stack import Stack
 from .tiff_metadata import read_calibration
 
 SMALL = 2**24  # bytes; pages up to this size are decoded whole
 LARGEST_CHUNK = 2**31
+MEANINGS = {"M": "R", "E": "C", "H": "C"}  # of tifffile's letters: mosaic tile, wavelength, lifetime
 
 
-def count_series(path: Path) -> int:
+class Contents(NamedTuple):
+    series: int
+    files: set[Path]  # an OME data set may span many
+
+
+def look_over(path: Path) -> Contents:
     with _open(path) as tiff:
-        return len(_groups(tiff))
+        return Contents(len(_groups(tiff)), {path.resolve()}.union(*map(_files, tiff.series)))
+
+
+def _files(series: Any) -> set[Path]:
+    """Where the pixels are. tifffile's `parent` of a series is only the file that was opened."""
+    pages = series if series.kind in ("ome", "mmstack", "ndtiff") else [series.keyframe]
+    return {Path(name).resolve() for name in {page.parent.filehandle.path for page in pages if page is not None}}
 
 
 def read_tiff(path: Path, series: int) -> Stack:
@@ -30,7 +41,7 @@ def read_tiff(path: Path, series: int) -> Stack:
     except BaseException:
         tiff.close()
         raise
-    if isinstance(stack.data, RawFile | np.ndarray):
+    if isinstance(stack.data, RawFile):
         tiff.close()
     else:
         weakref.finalize(stack.data, tiff.close)
@@ -45,9 +56,8 @@ def _open(path: Path) -> tifffile.TiffFile:
     except Exception as error:
         raise ValueError(f"{path} is not a TIFF file, or is cut short. Export or copy it again as a TIFF.") from error
     try:
-        if (
-            tiff.is_shaped and len(tiff.pages) > 1 and _ends_early(tiff)
-        ):  # its promised shape would hide the whole pages
+        if tiff.is_shaped and len(tiff.pages) > 1 and _ends_early(tiff):
+            # The shape that it promises would hide its whole pages.
             tiff.close()
             tiff = tifffile.TiffFile(path, is_shaped=False)
         if not tiff.series:
@@ -70,81 +80,68 @@ def _groups(tiff: tifffile.TiffFile) -> list[list[int]]:
 
 def _read(tiff: tifffile.TiffFile, path: Path, numbers: list[int]) -> Stack:
     series = tiff.series[numbers[0]]
-    letters = "".join(
-        letter if letter in "TZCYXSR" else "R" if letter == "M" else "C" if letter in "EH" else UNKNOWN
-        for letter in series.axes
-    )
+    meanings = MEANINGS | ({"P": "R"} if tiff.is_lsm else {})
+    letters = "".join(letter if letter in LETTERS else meanings.get(letter, UNKNOWN) for letter in series.axes)
     letters = "".join(letter if letters.index(letter) == index else UNKNOWN for index, letter in enumerate(letters))
     if len(series.shape) < 2:
         raise ValueError(f"{path} holds a list of numbers, not an image. Give a file with rows and columns.")
     if not {"Y", "X"} <= set(letters):
         letters = guess_axes(series.shape)
-    Stack(_Promise(series.shape, series.dtype), guess_axes(series.shape, letters), path.name)  # checks the limits
+    Stack(series, guess_axes(series.shape, letters), path.name)  # checks the limits
     if math.prod(series.keyframe.chunks) * series.dtype.itemsize > LARGEST_CHUNK and not series.keyframe.is_contiguous:
         raise ValueError(f"{path} is compressed in pieces of over 2 GB. Save it tiled or uncompressed.")
 
     if len(numbers) > 1:
-        whole = [number for number in numbers if _whole_pages(tiff.series[number]) == len(tiff.series[number].pages)]
+        whole = [number for number in numbers if len(_whole_pages(tiff.series[number])) == len(series.pages)]
         data: Any = Pieces((len(whole) or 1,), lambda index: _pixels(tiff.series[numbers[index]])[0])
         letters, claimed, found = UNKNOWN + letters, len(numbers), len(whole)
     else:
         data, claimed, found = _pixels(series)
         if tiff.is_imagej and series.kind != "imagej":
             data, letters, claimed, found = _rescue_imagej(tiff, path, data, letters)
-    notes = (
-        [f"The file claims {claimed} planes but holds {found} whole ones; the rest are left out."]
-        if found < claimed
-        else []
-    )
-    if found == claimed and _ends_early(tiff):
+    notes = []
+    if found < claimed:
+        notes.append(f"The file claims {claimed} planes but holds {found} whole ones; the rest are missing.")
+    elif _ends_early(tiff):
         notes.append("The file is cut short; only its whole planes are used.")
     axes = guess_axes(data.shape, letters)
-    if UNKNOWN in letters:
-        notes.append(f"The file does not name all its axes; they were taken to be {axes}.")
-    channels = data.shape[axes.index("C")] if "C" in axes else 1
-    files = {path} | {Path(page.parent.filehandle.path) for page in series if page} if series.is_multifile else {path}
-    return Stack(
-        data,
-        axes,
-        path.name,
-        read_calibration(tiff, numbers[0], channels),
-        tuple(notes),
-        tuple(sorted({file.resolve() for file in files})),
-    )
-
-
-class _Promise:
-    def __init__(self, shape: tuple[int, ...], dtype: Any) -> None:
-        self.shape, self.dtype = shape, dtype
+    calibration = read_calibration(tiff, numbers[0], data.shape[axes.index("C")] if "C" in axes else 1)
+    files = tuple(sorted({path.resolve()} | _files(series)))
+    return Stack(data, axes, path.name, calibration, tuple(notes), files, guessed=UNKNOWN in letters)
 
 
 def _pixels(series: Any) -> tuple[Any, int, int]:
-    """The whole steps along the first axis, with the counts of planes claimed and found."""
-    page, handle = series.keyframe, series.parent.filehandle
+    """The steps along the first axis up to the last whole one, with the counts of planes claimed and found.
+
+    Planes that were dropped before that read as zeros, which count as padding.
+    """
+    page, holder = series.keyframe, series.keyframe.parent
     claimed = series.size // page.size
-    raw = series.dataoffset is not None and page.is_final and series.transform is None
-    found = min((handle.size - series.dataoffset) // page.nbytes, claimed) if raw else _whole_pages(series)
-    length = series.shape[0] * found // claimed if claimed > 1 or found else 0
+    raw = series.dataoffset is not None and page.is_final and series.transform is None and len(_files(series)) == 1
+    if raw:
+        found = reach = min((holder.filehandle.size - series.dataoffset) // page.nbytes, claimed)
+    else:
+        whole = _whole_pages(series)
+        found, reach = len(whole), max(whole, default=-1) + 1
+    length = series.shape[0] * reach // claimed
     if length <= 0:
-        raise ValueError(f"{handle.path} is cut short: it holds no whole image. Copy or export it again.")
+        raise ValueError(f"{holder.filehandle.path} is cut short: it holds no whole image. Copy or export it again.")
     shape = (length, *series.shape[1:])
     if raw:
-        dtype = series.dtype.newbyteorder(series.parent.byteorder)
-        return RawFile(Path(handle.path), series.dataoffset, shape, dtype), claimed, found
+        dtype = series.dtype.newbyteorder(holder.byteorder)
+        return RawFile(Path(holder.filehandle.path), series.dataoffset, shape, dtype), claimed, found
     data = _Decoded(series)
-    return (data if found == claimed else Part(data, tuple(map(range, shape)))), claimed, found
+    return (data if reach == claimed else Part(data, tuple(map(range, shape)))), claimed, found
 
 
-def _whole_pages(series: tifffile.TiffPageSeries) -> int:
-    """How many pages, from the first on, lie wholly within their files."""
-    for number, page in enumerate(series):
-        if (
-            page is None
-            or max(map(sum, zip(page.dataoffsets, page.databytecounts, strict=False)), default=0)
-            > page.parent.filehandle.size
-        ):
-            return number
-    return len(series.pages)
+def _whole_pages(series: tifffile.TiffPageSeries) -> list[int]:
+    """The numbers of the pages that lie wholly within their files."""
+
+    def end(page: Any) -> int:
+        return max(map(sum, zip(page.dataoffsets, page.databytecounts, strict=False)), default=0)
+
+    pages = enumerate(series)
+    return [number for number, page in pages if page is not None and end(page) <= page.parent.filehandle.size]
 
 
 def _ends_early(tiff: tifffile.TiffFile) -> bool:
@@ -184,11 +181,8 @@ class _Decoded:
         import zarr
 
         store = series.aszarr(level=0, chunkmode="page" if series.keyframe.nbytes <= SMALL else "strile")
-        self._array, self._path, self._lock = (
-            zarr.open_array(store, mode="r"),
-            series.parent.filehandle.path,
-            threading.Lock(),
-        )
+        self._array, self._lock = zarr.open_array(store, mode="r"), threading.Lock()
+        self._path = series.parent.filehandle.path
         self.shape, self.dtype = series.shape, series.dtype
 
     def __getitem__(self, key: Any) -> Any:

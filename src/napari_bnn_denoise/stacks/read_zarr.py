@@ -32,15 +32,9 @@ def count_series(path: Path) -> int:
 
 def read_zarr(path: Path, series: int) -> Stack:
     node = _images(zarr.open(path, mode="r"))[series]
+    files = ((path / node.path).resolve(),)
     if isinstance(node, zarr.Array):
-        axes = guess_axes(node.shape)
-        return Stack(
-            node,
-            axes,
-            path.name,
-            notes=(f"The axes were taken to be {axes}.",) * (node.ndim > 2),
-            files=(path.resolve(),),
-        )
+        return Stack(node, guess_axes(node.shape), path.name, files=files, guessed=node.ndim > 2)
     try:
         scales = _metadata(node)["multiscales"][0]
         data = node[scales["datasets"][0]["path"]]
@@ -63,4 +57,4 @@ def read_zarr(path: Path, series: int) -> Stack:
     }
     names = tuple(channel.get("label", "") for channel in _metadata(node).get("omero", {}).get("channels", []))
     calibration = Calibration({letter: step for letter, step in steps.items() if step}, names if all(names) else ())
-    return Stack(data, axes, path.name, calibration, files=(path.resolve(),))
+    return Stack(data, axes, path.name, calibration, files=files, guessed=UNKNOWN in letters)

@@ -12,6 +12,7 @@ import numpy as np
 MAX_SIDE = 200_000
 MAX_PLANES = 10_000_000
 MAX_PIXELS = 2**40
+NO_DATA = 1e38  # the ends of float32's range mark missing pixels in some programs
 
 Place = dict[str, int]  # which plane: an index for each axis letter
 
@@ -40,6 +41,7 @@ class Stack:
     calibration: Calibration = field(default_factory=Calibration)
     notes: tuple[str, ...] = ()  # what the user should be told about how it was read
     files: tuple[Path, ...] = ()
+    guessed: bool = False  # whether any axis was named from the shape
 
     def __post_init__(self) -> None:
         if self.dtype.kind == "b":
@@ -112,12 +114,12 @@ class Stack:
         return tuple(where[axis] for axis in self.axes)
 
     def read(self, region: Region) -> np.ndarray:
-        """(colours, rows, columns) in float64, with NaN for masked and infinite pixels."""
+        """(colours, rows, columns) in float64, with NaN for masked, infinite and no-data pixels."""
         piece = self.data[self.key(region)]
         piece = piece.compute() if hasattr(piece, "compute") else piece
         values = np.ma.filled(np.ma.asarray(piece).astype(np.float64), np.nan)
         if self.dtype.kind == "f":
-            values[np.isinf(values)] = np.nan
+            values[np.abs(values) > NO_DATA] = np.nan
         kept = [axis for axis in self.axes if axis not in self.plane_axes]
         values = values.transpose([kept.index(axis) for axis in "SYX" if axis in kept])
         return np.ascontiguousarray(values.reshape(-1, *values.shape[-2:]))

@@ -77,7 +77,10 @@ def read_calibration(tiff: tifffile.TiffFile, series: int, channels: int) -> Cal
 
 
 def _ome(xml: str, series: int) -> tuple[dict[str, float], list[str]]:
-    images = ElementTree.fromstring(xml).findall("{*}Image/{*}Pixels")
+    try:
+        images = ElementTree.fromstring(xml).findall("{*}Image/{*}Pixels")
+    except ElementTree.ParseError:  # tifffile then reads the pages as a plain TIFF
+        images = []
     if series >= len(images):
         return {}, []
     pixels = images[series]

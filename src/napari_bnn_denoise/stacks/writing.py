@@ -107,9 +107,8 @@ def _regions(stack: Stack, side: int) -> Iterator[Region]:
     rows, columns = (
         [slice(start, min(start + side, size)) for start in range(0, size, side)] for size in stack.plane_shape
     )
-    return (
-        Region(place, row, column) for place in stack.places(stack.plane_axes) for row in rows for column in columns
-    )
+    places = stack.places("".join(axis for axis in file_axes(stack) if axis in stack.plane_axes))
+    return (Region(place, row, column) for place in places for row in rows for column in columns)
 
 
 def _convert(values: np.ndarray, dtype: np.dtype) -> np.ndarray:

@@ -4,6 +4,7 @@ import math
 from pathlib import Path
 from typing import Any
 
+from magicgui.types import FileDialogMode
 from magicgui.widgets import CheckBox, ComboBox, Container, FileEdit, LineEdit, SpinBox
 from napari.layers import Image
 from qtpy.QtCore import QRegularExpression
@@ -16,6 +17,7 @@ from .parts import button, group
 
 # Seconds on two cores with bfloat16; each finished run corrects them for the machine at hand.
 STEP, PIXEL_PASS, PAPER_PIXEL_PASS = 0.017, 2.2e-7, 1.2e-6
+WORK_TIP = "Where results that are too large for memory are kept until you save them. They take 16 bytes a pixel."
 AXES_TIP = (
     "One letter for each dimension: T time, Z depth, C channel, R position, S colours of RGB.\n"
     "Neighbours along T and Z inform each other; channels stay apart."
@@ -34,6 +36,11 @@ def in_words(seconds: float) -> str:
         if seconds > 1.5 * size:
             return f"{seconds / size:.0f} {unit}"
     return f"{math.ceil(seconds)} s"
+
+
+def _chosen_path(chooser: FileEdit) -> Path | None:
+    text = chooser.line_edit.value.strip()
+    return Path(text).expanduser().resolve() if text else None
 
 
 class Form(Container):
@@ -79,8 +86,11 @@ class Form(Container):
             nullable=True,
             tooltip="Apply a saved model instead of learning.",
         )
-        self.model.choose_btn.text, self.model.line_edit.min_width = "…", 40
-        self.advanced = group(self.steps, self.seed, self.device, self.model, self.context, labels=True)
+        self.work = FileEdit(name="work", label="Folder", mode=FileDialogMode.EXISTING_DIRECTORY, nullable=True, tooltip=WORK_TIP)
+        for chooser, empty in ((self.model, "learn a new one"), (self.work, "the temporary folder")):
+            chooser.choose_btn.text, chooser.line_edit.min_width = "…", 40
+            chooser.line_edit.native.setPlaceholderText(empty)
+        self.advanced = group(self.steps, self.seed, self.device, self.model, self.work, self.context, labels=True)
         self.fold = button("▸ Advanced", "Settings that few runs need.", self._toggle_advanced)
         self.fold.native.setStyleSheet("text-align: left; background: transparent")
         self.advanced.visible = False
@@ -98,8 +108,11 @@ class Form(Container):
 
     @property
     def model_path(self) -> Path | None:
-        text = self.model.line_edit.value.strip()
-        return Path(text).expanduser().resolve() if text else None
+        return _chosen_path(self.model)
+
+    @property
+    def work_path(self) -> Path | None:
+        return _chosen_path(self.work)
 
     def expect(self, pixels: int, plane: int) -> None:
         self._pixels, self._plane = pixels, plane

@@ -78,7 +78,9 @@ class DenoiseWidget(Container):
 
     def start(self) -> None:
         def prepare(source: Source) -> Callable[[], Iterator[Any]]:
-            return functools.partial(runs.denoise, source, self.form.settings, self.form.model_path, self._control)
+            return functools.partial(
+                runs.denoise, source, self.form.settings, self.form.model_path, self._control, self.form.work_path
+            )
 
         self._run(self._chosen_source, prepare, "preview")
 
@@ -90,7 +92,9 @@ class DenoiseWidget(Container):
         settings = replace(settings, steps=settings.steps or PRESETS[settings.preset].steps)
         self._run(
             lambda: outcome.source,
-            lambda source: functools.partial(runs.denoise, source, settings, outcome.result.model, self._control),
+            lambda source: functools.partial(
+                runs.denoise, source, settings, outcome.result.model, self._control, self.form.work_path
+            ),
             "preview",
         )
 
@@ -156,6 +160,8 @@ class DenoiseWidget(Container):
                 self.curve.show()
         elif isinstance(event, Preview):
             layers.show_preview(self._viewer, source, event, self._origin, self._role)
+        elif isinstance(event, str):
+            self._say(event)
         else:
             self._arriving = layers.show_result(self._viewer, event, noise=self.form.noise_map.value)
             self._outcome = event
@@ -167,15 +173,16 @@ class DenoiseWidget(Container):
         """Adds the result's layers one at a time, returning to the event loop after each."""
         if self._task is None:
             return
-        for _ in self._arriving:
-            QTimer.singleShot(1, self._on_end)
-            return
+        try:
+            for _ in self._arriving:
+                QTimer.singleShot(1, self._on_end)
+                return
+        except Exception as error:
+            self._say(explain(error))
         if self._outcome:
             self.results.present(self._outcome)
         if self._running:
             layers.remove(self._viewer, self._running, "preview")
-            if self._role == "trial" and self.message.value.endswith((" left", "…")):
-                self._say("This is a trial. Press Denoise for the whole image.")
         self._task = self._running = self._outcome = None
         self._show_busy(False)
 

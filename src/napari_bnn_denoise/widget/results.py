@@ -1,5 +1,6 @@
 """What can be done with a finished run."""
 
+import functools
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, cast
@@ -9,9 +10,20 @@ from magicgui.widgets import CheckBox, ComboBox, Container, Table
 from napari.layers import Labels, Shapes
 from qtpy.QtCore import Qt
 from qtpy.QtGui import QImage, QPixmap
-from qtpy.QtWidgets import QApplication, QDialog, QFileDialog, QLabel, QPlainTextEdit, QTabWidget, QVBoxLayout, QWidget
+from qtpy.QtWidgets import (
+    QApplication,
+    QDialog,
+    QFileDialog,
+    QLabel,
+    QMessageBox,
+    QPlainTextEdit,
+    QTabWidget,
+    QVBoxLayout,
+    QWidget,
+)
 
 from ..errors import explain
+from ..stacks.destination import Destination
 from ..stacks.stack import Region
 from . import layers, snippets, table
 from .form import shrinkable
@@ -82,9 +94,7 @@ class Results(Container):
         self.outcome, self.visible = outcome, outcome is not None
         if outcome:
             report = outcome.result.report
-            self.verdict.value = " ".join(
-                [report.verdict, *(note for note in report.notes if "taken to be" not in note)]
-            )
+            self.verdict.value = " ".join([report.verdict, *report.notes])
             self.cursor.value = "Point at the image to read value ± uncertainty."
 
     def read_cursor(self, world: Any) -> None:
@@ -158,12 +168,14 @@ class Results(Container):
 
     def _choose_folder(self) -> None:
         result = self._outcome.result
-        if folder := QFileDialog.getExistingDirectory(self.native, "Save the results in"):
-            self._background(
-                "Saving…",
-                lambda: result.save(folder),
-                lambda paths: self._say(f"Saved {len(paths)} files in {folder}."),
-            )
+        folder = QFileDialog.getExistingDirectory(self.native, "Save the results in")
+        if not folder:
+            return
+        replacing = any(path.exists() for path in Destination(Path(folder), result.source.name).paths)
+        question = "This folder already holds results of this name. Replace them?"
+        if not replacing or QMessageBox.question(self.native, "Replace?", question) == QMessageBox.StandardButton.Yes:
+            save = functools.partial(result.save, folder, overwrite=replacing)
+            self._background("Saving…", save, lambda paths: self._say(f"Saved {len(paths)} files in {folder}."))
 
     def _choose_model_file(self) -> None:
         self._save_as(snippets.SAVED_MODEL, self._outcome.result.model.save)

@@ -33,10 +33,16 @@ class Outcome:
     scratch: tempfile.TemporaryDirectory[str] | None
 
 
-def denoise(source: Source, settings: Settings, start: Model | Path | None, control: Control) -> Iterator[Any]:
+def denoise(
+    source: Source, settings: Settings, start: Model | Path | None, control: Control, work: Path | None
+) -> Iterator[Any]:
     """A job's events, with an `Outcome` in place of the last."""
     job, stack = _job(settings, start, control), source.stack
-    scratch = tempfile.TemporaryDirectory(prefix="bnn-denoise-") if math.prod(stack.shape) > MOST_IN_MEMORY else None
+    scratch = (
+        tempfile.TemporaryDirectory(prefix="bnn-denoise-", dir=work)
+        if math.prod(stack.shape) > MOST_IN_MEMORY
+        else None
+    )
     next_progress = 0.0
     for event in job.run(stack, Canvas(stack, Path(scratch.name, "images") if scratch else None)):
         if isinstance(event, Finished):
@@ -49,6 +55,7 @@ def denoise(source: Source, settings: Settings, start: Model | Path | None, cont
 
 def try_out(part: Stack, region: Region, settings: Settings, start: Path | None, control: Control) -> Iterator[Any]:
     yield from _job(settings, start, control).try_out(part, region)
+    yield "This is a trial. Press Denoise for the whole image."
 
 
 def _job(settings: Settings, start: Model | Path | None, control: Control) -> Job:

@@ -1,0 +1,54 @@
+"""Follows motion between frames, so that they can be averaged without smearing it."""
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from ..model.filters import box, enlarge
+
+REACH = 3  # pixels from one frame to the next
+STRIDE, CELL = 4, 8  # pixels between compared samples, and between decisions
+CONVINCING = 0.85  # a move must cut the mismatch to this share of staying put, or it is only noise
+
+
+class Tracker:
+    """Aligns one frame after another to a target, each search starting where the last one ended.
+
+    Moves are whole pixels, so the noise keeps its statistics. Frames are (colours, rows, columns).
+    """
+
+    def __init__(self, target: np.ndarray) -> None:
+        self._target = _outline(target)[..., ::STRIDE, ::STRIDE]
+        self._moves = torch.zeros(2, *(size // CELL for size in _outline_shape(target)), dtype=torch.long)
+
+    def align(self, frame: np.ndarray) -> np.ndarray:
+        side = 2 * REACH + 1
+        moved = F.pad(self._move(_outline(frame)), (REACH,) * 4, mode="replicate")
+        candidates = F.unfold(moved, side, stride=STRIDE).view(1, side * side, *self._target.shape[2:])
+        mismatch = box(box(F.avg_pool2d((candidates - self._target).square_(), CELL // STRIDE)))[0]
+        mismatch[side * side // 2] *= CONVINCING
+        best = mismatch.movedim(0, -1).contiguous().argmin(-1)
+        self._moves += torch.stack([best // side, best % side]) - REACH
+        return self._move(torch.from_numpy(frame)).numpy()
+
+    def _move(self, image: Tensor) -> Tensor:
+        if not self._moves.any():
+            return image
+        height, width = image.shape[-2:]
+        down, right = self._moves.repeat_interleave(CELL, 1).repeat_interleave(CELL, 2)[:, :height, :width]
+        rows = (torch.arange(height)[:, None] + down).clamp_(0, height - 1)
+        columns = (torch.arange(width) + right).clamp_(0, width - 1)
+        return image.flatten(-2).index_select(-1, (rows * width + columns).flatten()).view(image.shape)
+
+
+def _outline_shape(frame: np.ndarray) -> list[int]:
+    return [size + -size % CELL for size in frame.shape[1:]]
+
+
+def _outline(frame: np.ndarray) -> Tensor:
+    """A frame without its finest noise and its background."""
+    grey = torch.from_numpy(frame).nan_to_num().mean(0)[None, None]
+    height, width = _outline_shape(frame)
+    smooth = box(box(box(F.pad(grey, (0, width - grey.shape[3], 0, height - grey.shape[2]), mode="replicate"))))
+    return smooth - enlarge(box(F.avg_pool2d(smooth, CELL)), CELL)

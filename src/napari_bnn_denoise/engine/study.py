@@ -1,0 +1,82 @@
+"""What one job finds out about its channels, each thing once: surveys, lessons and exams."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+
+from ..model.model import Model
+from ..model.networks import VDN
+from ..model.posterior import Posterior
+from ..settings import Settings
+from ..stacks.stack import Place, Region, Stack
+from .lessons import Exam, Lesson, prepare_lesson, sit_exam
+from .survey import SIDE, Channel, channel_axes, sample_regions, survey
+
+LESSON_PIXELS, MOST_LESSONS, MOST_CHANNELS = 2**21, 32, 16
+EXAM_PIXELS, MOST_EXAM_WINDOWS = 2**19, 16
+
+
+class Study:
+    def __init__(self, vdn: VDN, settings: Settings, device: torch.device) -> None:
+        self.vdn, self.settings, self.device = vdn, settings, device
+        self.taught: dict[Channel, list[tuple[Region, Lesson]]] = {}
+        self._channels: dict[tuple[Any, ...], Channel] = {}
+        self._exams: dict[Channel, Exam] = {}
+
+    def channel(self, stack: Stack, place: Place) -> Channel:
+        """The channel that a plane belongs to."""
+        place = {axis: place[axis] for axis in channel_axes(stack)}
+        key = (stack, *place.values())
+        if key not in self._channels:
+            context = self.settings.context and not self.settings.plan.from_scratch
+            self._channels[key] = survey(stack, place, self.vdn, self.device, context=context)
+        return self._channels[key]
+
+    def gather_lessons(self, stacks: Sequence[Stack]) -> list[Lesson]:
+        """An equal share from each channel, or from a random choice of them if there are many.
+
+        One of several stacks may be unreadable; it fails again when its turn comes to be denoised.
+        """
+        places = [(stack, place) for stack in stacks for place in stack.places(channel_axes(stack))]
+        chosen = [places[index] for index in np.random.default_rng(0).permutation(len(places))[:MOST_CHANNELS]]
+        for left, (stack, place) in zip(range(len(chosen) - 1, -1, -1), chosen, strict=True):
+            try:
+                channel = self.channel(stack, place)
+                self.taught[channel] = self._lessons(channel, LESSON_PIXELS // len(chosen), MOST_LESSONS // len(chosen))
+            except (OSError, ValueError):
+                if len(stacks) == 1 or not (left or self.taught):
+                    raise
+        return [lesson for group in self.taught.values() for _, lesson in group]
+
+    def overall_trust(self, posterior: Posterior) -> float:
+        """How much of what was learnt helps the channels that taught it."""
+        if posterior.from_paper:
+            return 1.0
+        return Exam(*np.sum([self._exam(channel, posterior) for channel in self.taught], 0).tolist()).trust
+
+    def trust(self, channel: Channel, model: Model) -> float:
+        """The model's own trust, so that all data pass one filter, unless that would harm this channel.
+
+        At twice a channel's best trust, learning stops helping it.
+        """
+        if model.posterior is None or model.posterior.from_paper or model.trust == 0:
+            return model.trust
+        return min(model.trust, 1.5 * self._exam(channel, model.posterior).trust)
+
+    def _exam(self, channel: Channel, posterior: Posterior) -> Exam:
+        """On windows that depend on the channel alone, so that a resumed run decides the same."""
+        if channel not in self._exams:
+            lessons = [lesson for _, lesson in self._lessons(channel, EXAM_PIXELS, MOST_EXAM_WINDOWS)]
+            self._exams[channel] = sit_exam(self.vdn, posterior.network(posterior.mean), lessons)
+        return self._exams[channel]
+
+    def _lessons(self, channel: Channel, pixels: int, most: int) -> list[tuple[Region, Lesson]]:
+        plan, reader, lessons = self.settings.plan, channel.reader(self.device), []
+        for region in sample_regions(
+            channel.stack, channel.place, pixels, most, plan.crop if plan.from_scratch else SIDE
+        ):
+            known = next((lesson for other, lesson in self.taught.get(channel, []) if other == region), None)
+            lessons.append((region, known or prepare_lesson(self.vdn, channel, reader.read(region))))
+        return lessons

@@ -1,0 +1,93 @@
+"""The images in a folder, and a folder of TIFFs as one stack."""
+
+import math
+import os
+import re
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from . import read_tiff
+from .axes import UNKNOWN, guess_axes
+from .lazy import Pieces
+from .stack import Stack
+
+TIFF_SUFFIX = r"\.(tiff?|btf|tf8|lsm|stk)"
+OUR_OUTPUT = re.compile(r"(.*)_(denoised|uncertainty|noise_variance|mc_variance)")
+_WORDS = {"T": "t tp time frame", "Z": "z slice", "C": "c ch channel w", "R": "s p pos position xy"}
+NAMED_AXES = {word: axis for axis, words in _WORDS.items() for word in words.split()}
+
+
+def is_zarr(path: Path) -> bool:
+    return any((path / name).is_file() for name in ("zarr.json", ".zgroup", ".zarray"))
+
+
+def stem(path: Path) -> str:
+    return re.sub(rf"(?i)(\.ome)?({TIFF_SUFFIX}|\.zarr)?$", "", Path(os.path.abspath(path)).name, count=1)
+
+
+def is_result(path: Path) -> bool:
+    """Whether a file is one of our own, by its name and what lies beside it."""
+    match = OUR_OUTPUT.fullmatch(stem(path))
+    beside = (f"{match[1]}_report.json", f".{match[1]}.unfinished") if match else ()
+    return any(path.with_name(name).exists() for name in beside)
+
+
+def list_images(folder: Path) -> list[Path]:
+    """A folder's TIFFs and Zarrs, with numbers in their names in counting order."""
+
+    def counting(path: Path) -> list[Any]:
+        return [int(part) if index % 2 else part for index, part in enumerate(re.split(r"(\d+)", path.name))]
+
+    visible = (path for path in folder.iterdir() if not path.name.startswith("."))
+    return sorted(
+        (path for path in visible if re.fullmatch(TIFF_SUFFIX, path.suffix.lower()) or is_zarr(path)), key=counting
+    )
+
+
+def read_folder(folder: Path) -> Stack:
+    listed = [path for path in list_images(folder) if path.is_file() and not is_result(path)]
+    files = [path.resolve() for path in listed]
+    if not files:
+        raise FileNotFoundError(f"The folder {folder} holds no TIFF files. Give a file, or a folder of them.")
+    if read_tiff.look_over(files[0]).series > 1:
+        raise ValueError(f"The files in {folder} hold several series. Give one of the files, and choose a series.")
+    first = read_tiff.read_tiff(files[0], 0)
+    if set(files) <= set(first.files):  # one file, or one OME data set in many
+        return first
+
+    def open_piece(number: int) -> Any:
+        piece = read_tiff.read_tiff(files[number], 0)
+        if (piece.shape, piece.dtype) != (first.shape, first.dtype):
+            raise ValueError(
+                f"{files[number]} is {piece.shape} {piece.dtype}, unlike {files[0].name}, which is "
+                f"{first.shape} {first.dtype}. A folder read as one stack needs files that are alike."
+            )
+        return piece.data
+
+    grid, letters = _grid([path.name for path in listed], first.axes)
+    data = Pieces(grid, open_piece)
+    axes, note = (
+        guess_axes(data.shape, letters + first.axes),
+        f"{len(files)} files were stacked in the order of their names.",
+    )
+    return replace(first, data=data, axes=axes, guessed=True, notes=(note,), files=tuple(files))
+
+
+def _grid(names: list[str], taken: str) -> tuple[tuple[int, ...], str]:
+    """Sizes and letters of the axes that numbered names such as `cell_t03_z1.tif` span."""
+    fields = list(zip(*(re.split(r"(\d+)", name) for name in names), strict=False))
+    varying = [index for index, field in enumerate(fields) if len(set(field)) > 1]
+    grid, letters = tuple(len(set(fields[index])) for index in varying), ""
+    for index in varying:
+        word = re.split(r"[^a-z]+", fields[index - 1][0].lower().rstrip("_- "))[-1]
+        letter = NAMED_AXES.get(word, UNKNOWN) if index % 2 else "C"
+        letters += UNKNOWN if letter in taken + letters else letter
+    if math.prod(grid) == len(names):
+        return grid, letters
+    if len(grid) > 1 and len(names) not in grid:  # a field that differs in every name is a counter
+        raise ValueError(
+            f"Names such as {names[0]} span {' × '.join(map(str, grid))} files, but there are {len(names)}. "
+            "Add the missing files, or remove the incomplete time point."
+        )
+    return (len(names),), UNKNOWN
