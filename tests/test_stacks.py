@@ -40,7 +40,7 @@ def test_neighbouring_planes_help(axes, random):
     truth = samples.draw_cells(128, 10)
     gain, result = gain_from_context(random.poisson(truth), truth, axes)
     assert gain > 1.5
-    assert 0.82 < coverage(result, truth) < 0.97
+    assert 0.82 < coverage(result, truth) < 0.98
 
 
 def test_colours_help_but_channels_stay_apart(truth, random):
@@ -130,3 +130,11 @@ def test_a_cluster_gives_the_same_result_although_a_worker_dies(random, tmp_path
         result = run(path, preset="instant", client=cluster.scheduler_address)
     assert killed
     np.testing.assert_allclose(result.denoised, expected.denoised, atol=0.02)
+
+
+def test_drifting_frames_are_aligned(truth, random):
+    corners = 64 + random.integers(-2, 3, (10, 2)).cumsum(0)
+    scenes = np.array([truth[top : top + 96, left : left + 96] for top, left in corners])
+    noisy = random.poisson(scenes)
+    as_time, as_depth = (psnr(run(noisy, axes, preset="instant").denoised, scenes) for axes in ("TYX", "ZYX"))
+    assert as_time > as_depth + 1

@@ -17,7 +17,6 @@ from .defects import find_clipped, find_hot_pixels, find_padding
 from .motion import Tracker
 from .stripes import remove_stripes
 
-TRACK = 3
 BLOCK = 16  # windows are padded to multiples of this
 NEAR, FAR = 3, 12  # planes on either side that the two wider contexts reach
 
@@ -143,13 +142,13 @@ class WindowReader:
         return [*adjacent, around(first, 2, NEAR), around(first, NEAR + 1, FAR)]
 
     def _frames(self, region: Region, own: Cleaned, places: list[Place]) -> dict[tuple[int, ...], np.ndarray]:
-        """Other planes on the scale of `own`, by their indices. Those near in time are aligned to it."""
+        """Other planes on the scale of `own`, by their indices. Those of other times are aligned to it."""
         frames, trackers = {}, {}
         for place in sorted(places, key=lambda place: abs(place.get("T", 0) - region.place.get("T", 0))):
             other = self._cleaned(region, place)
             frame = other.values * (other.unit / own.unit) + ((other.offset - own.offset) / own.unit).astype(np.float32)
             lag = place.get("T", 0) - region.place.get("T", 0)
-            if 0 < abs(lag) <= TRACK:
+            if lag:
                 if (lag > 0) not in trackers:
                     trackers[lag > 0] = Tracker(own.values)
                 frame = trackers[lag > 0].align(frame)

@@ -86,7 +86,9 @@ class Form(Container):
             nullable=True,
             tooltip="Apply a saved model instead of learning.",
         )
-        self.work = FileEdit(name="work", label="Folder", mode=FileDialogMode.EXISTING_DIRECTORY, nullable=True, tooltip=WORK_TIP)
+        self.work = FileEdit(
+            name="work", label="Folder", mode=FileDialogMode.EXISTING_DIRECTORY, nullable=True, tooltip=WORK_TIP
+        )
         for chooser, empty in ((self.model, "learn a new one"), (self.work, "the temporary folder")):
             chooser.choose_btn.text, chooser.line_edit.min_width = "…", 40
             chooser.line_edit.native.setPlaceholderText(empty)
