@@ -22,7 +22,7 @@ def main(folder):
     viewer.open_sample("napari-bnn-denoise", "cells")[0].contrast_limits = (100, 230)
     widget = viewer.window.add_plugin_dock_widget("napari-bnn-denoise", "Denoise")[1]
     widget.start()
-    wait(lambda: len(widget.curve.points) > 14)
+    wait(lambda: len(widget.curve.points) > 7)
     viewer.window.screenshot(str(folder / "learning.png"), flash=False)
     wait(lambda: not widget.busy)
     viewer.layers["cells uncertainty"].visible = True

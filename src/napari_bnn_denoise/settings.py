@@ -15,23 +15,23 @@ class Preset:
 
     steps: int
     samples: int  # Monte Carlo passes
-    keep: float = 0.7  # chance that a pixel is visible while learning
-    rate: float = 2.5e-4
+    keep: float = 0.65  # chance that a pixel is visible while learning
+    rate: float = 4e-4
     rho_rate: float = 5e-3
     pull: float = 50
     push: float = 0.005
     spread: float = 1e-3
-    crop: int = 64
-    crops: int = 4  # in each step
+    crop: int = 96
+    crops: int = 3  # in each step
     from_scratch: bool = False
 
 
 PRESETS = {
     "instant": Preset(steps=0, samples=4),
-    "default": Preset(steps=200, samples=8),
-    "best": Preset(steps=2000, samples=32),
+    "default": Preset(steps=110, samples=8),
+    "best": Preset(steps=1100, samples=32, rate=2.5e-4, pull=10, spread=2e-3),
     "paper": Preset(
-        steps=100_000, samples=100, rate=1e-4, rho_rate=1e-4,
+        steps=100_000, samples=100, keep=0.7, rate=1e-4, rho_rate=1e-4,
         pull=0.01, push=0.05, crop=1024, crops=1, from_scratch=True,
     ),
 }  # fmt: skip

@@ -105,7 +105,7 @@ class Exam(NamedTuple):
         """
         if not self.change > 0:
             return 0.0
-        return float(np.clip(0.8 * (self.agreement - 0.5 * self.doubt**0.5 - self.handicap) / self.change, 0, 1))
+        return float(np.clip(0.95 * (self.agreement - 0.5 * self.doubt**0.5 - self.handicap) / self.change, 0, 1))
 
 
 @torch.no_grad()

@@ -1,5 +1,7 @@
 """Cheap smoothing of (N, C, H, W) tensors, at a cost that does not grow with its width."""
 
+import math
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor
@@ -8,8 +10,8 @@ from torch import Tensor
 def box(image: Tensor) -> Tensor:
     """Mean over 3 × 3 pixels."""
     padded = F.pad(image, (1, 1, 1, 1), mode="replicate")
-    rows = padded[..., :-2, :] + padded[..., 1:-1, :] + padded[..., 2:, :]
-    return (rows[..., :-2] + rows[..., 1:-1] + rows[..., 2:]) / 9
+    rows = (padded[..., :-2, :] + padded[..., 1:-1, :]).add_(padded[..., 2:, :])
+    return (rows[..., :-2] + rows[..., 1:-1]).add_(rows[..., 2:]).div_(9)
 
 
 def enlarge(image: Tensor, factor: int) -> Tensor:
@@ -43,5 +45,4 @@ def fill(image: Tensor, known: Tensor, fallback: Tensor) -> Tensor:
 
 def compress(value: Tensor, knee: float) -> Tensor:
     """Linear up to `knee` and logarithmic beyond, so that one bright spot cannot flood a network."""
-    inside = value.clamp(-knee, knee)
-    return inside * (1 + torch.log(value.abs().clamp_min(knee) / knee))
+    return value.abs().clamp_min_(knee).log_().add_(1 - math.log(knee)).mul_(value.clamp(-knee, knee))

@@ -16,7 +16,7 @@ from . import layers
 from .parts import button, group
 
 # Seconds on two cores with bfloat16; each finished run corrects them for the machine at hand.
-STEP, PIXEL_PASS, PAPER_PIXEL_PASS = 0.017, 2.2e-7, 1.2e-6
+STEP, PIXEL_PASS, PAPER_PIXEL_PASS = 0.025, 2e-7, 1.2e-6
 WORK_TIP = "Where results that are too large for memory are kept until you save them. They take 16 bytes a pixel."
 AXES_TIP = (
     "One letter for each dimension: T time, Z depth, C channel, R position, S colours of RGB.\n"
