@@ -17,10 +17,10 @@ class Preset:
     samples: int  # Monte Carlo passes
     keep: float = 0.65  # chance that a pixel is visible while learning
     rate: float = 4e-4
-    rho_rate: float = 5e-3
+    rho_rate: float = 5e-3  # ρ moves by about one rate a step, so a short schedule needs a faster one
     pull: float = 50
     push: float = 0.005
-    spread: float = 1e-3
+    spread: float = 1e-3  # s at the start
     crop: int = 96
     crops: int = 3  # in each step
     from_scratch: bool = False

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import fft, ndimage
 
-from ..engine.survey import Channel, noise_kernel
+from ..engine.noise import noise_kernel
+from ..engine.survey import Channel
 from ..stacks.axes import WORDS
 from ..stacks.canvas import Images
 

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import ndimage
 
-from ..engine.survey import noise_kernel
+from ..engine.noise import noise_kernel
 from ..stacks.axes import WORDS
 from ..stacks.canvas import Images
 from ..stacks.stack import Place, Region, Stack

@@ -6,8 +6,7 @@ from torch import Tensor
 
 from ..model.filters import box, local_mean
 from ..model.networks import Planes
-from .noise_line import NoiseLine
-from .survey import noise_kernel
+from .noise import NoiseLine, noise_kernel
 from .windows import BLOCK, Window
 
 SPOT_THRESHOLD = 0.75  # standard deviations of a matched filter

@@ -8,12 +8,13 @@ import torch
 from scipy import ndimage
 
 from ..model.devices import fast_precision
-from ..model.networks import LAGS, VDN
+from ..model.networks import VDN
 from ..stacks.stack import Place, Region, Stack
 from .defects import find_ceiling
-from .noise_line import NoiseLine, fit_noise_line
+from .noise import NoiseLine, fit_noise_line
+from .relations import relate
 from .stripes import stripe_variance
-from .windows import Relations, Window, WindowReader, clean
+from .windows import Relations, WindowReader, clean
 
 SIDE = 512
 PIXELS = 2**20
@@ -98,7 +99,7 @@ def survey(stack: Stack, place: Place, vdn: VDN, device: torch.device, *, contex
         fit_noise_line(*([item[colour] for item in group] for group in (unclipped, variances)))
         for colour in range(stack.colours)
     ]
-    relations = _relate(reader, windows, variances, correlation) if context else Relations()
+    relations = relate(reader, sequence_axes(stack), windows, variances, correlation) if context else Relations()
     return Channel(
         stack, place, regions, correlation, lines, ceiling, _span(stack, intensities), typical_stripes, relations
     )
@@ -116,55 +117,3 @@ def _span(stack: Stack, planes: list[np.ndarray]) -> tuple[float, float]:
     black, white = min((item.min() for item in smooth), default=0), max((item.max() for item in smooth), default=0)
     margin = 0.02 * (white - black) or 1
     return float(black - margin), float(white + margin)
-
-
-def noise_kernel(correlation: np.ndarray) -> np.ndarray:
-    """The 7 × 7 autocorrelation of one colour's noise; lags that were not measured are products."""
-    at = dict(zip(LAGS, correlation.tolist(), strict=True)) | {(0, 0): 1.0}
-    steps = np.abs(np.arange(-3, 4)).tolist()
-    return np.array([[at.get((row, column), at[row, 0] * at[0, column]) for column in steps] for row in steps])
-
-
-def _relate(
-    reader: WindowReader, windows: list[Window], variances: list[np.ndarray], correlation: np.ndarray
-) -> Relations:
-    """Planes are of no use to each other if they share almost none of their structure, or all of their noise."""
-    stack, colours = reader.stack, range(reader.stack.colours)
-    axes = [axis for axis in sequence_axes(stack) if stack.sizes[axis] > 1]
-    if not axes and stack.colours == 1:
-        return Relations()
-    areas = np.array([max(noise_kernel(row).sum(), 1) for row in correlation])[:, None, None]
-
-    def band(window: Window, variance: np.ndarray) -> np.ndarray:
-        """Means of 4 × 4 pixels less their surroundings, in units of their noise."""
-        values = np.nan_to_num(window.cleaned.values) * window.cleaned.unit
-        means, noise = (
-            ndimage.uniform_filter(item, (1, size, size))[:, ::4, ::4] for item, size in ((values, 4), (variance, 16))
-        )
-        known = ndimage.minimum_filter(~np.isnan(window.cleaned.values[:, ::4, ::4]), (1, 3, 3))
-        return known * np.clip(
-            (means - ndimage.uniform_filter(means, (1, 5, 5))) / np.sqrt(np.abs(noise) * areas / 16 + 1e-300), -6, 6
-        )
-
-    def related(pairs: list[tuple[np.ndarray, np.ndarray]]) -> bool:
-        shared = np.mean([np.mean(a * b) + 2 * np.std(a * b) / np.sqrt(a.size * len(pairs)) for a, b in pairs])
-        own = np.mean([max(np.mean(a * a), np.mean(b * b)) - 1.1 for a, b in pairs])
-        copies = all(np.mean((a - b) ** 2) < 0.05 for a, b in pairs)
-        return bool(shared > 0.15 * own) and not copies and any(b.any() for _, b in pairs)
-
-    bands = [band(window, variance) for window, variance in zip(windows, variances, strict=True)]
-    kept = ""
-    for axis in axes:
-        pairs = []
-        for window, variance, own in zip(windows, variances, bands, strict=True):
-            place = window.region.place
-            beside = reader.read(window.region._replace(place=place | {axis: abs(place[axis] - 1)}))
-            pairs.append((own, band(beside, variance)))
-        kept += axis if related(pairs) else ""
-    partners = tuple(
-        tuple(
-            other for other in colours if other != colour and related([(item[colour], item[other]) for item in bands])
-        )[:2]
-        for colour in colours
-    )
-    return Relations(kept, partners)

@@ -99,7 +99,7 @@ class Form(Container):
         simple = group(self.image, self.axes, self.quality, self.noise_map, labels=True)
         super().__init__(widgets=[simple, self.fold, self.advanced], labels=False)
         for label in self.native.findChildren(QLabel):
-            label.setStyleSheet("min-width: 3.3em")
+            label.setStyleSheet("min-width: 3.7em")
         self.margins = (0, 0, 0, 0)
         self._show_times()
 

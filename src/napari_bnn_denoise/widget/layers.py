@@ -93,7 +93,7 @@ def show_result(viewer: Any, outcome: Outcome, *, noise: bool) -> Iterator[None]
         "uncertainty",
         result.uncertainty,
         "viridis",
-        (0, 2.5 * max(item.uncertainty for item in channels) or 1),
+        (0, 3.5 * max(item.uncertainty for item in channels) or 1),
     )
     yield
     if noise:

@@ -1,9 +1,11 @@
-"""The line of noise variance against brightness, which photon noise follows."""
+"""A channel's noise in a few numbers: its line of variance against brightness, and its autocorrelation."""
 
 from typing import NamedTuple
 
 import numpy as np
 from scipy import ndimage
+
+from ..model.networks import LAGS
 
 BINS = 16
 
@@ -48,3 +50,10 @@ def fit_noise_line(planes: list[np.ndarray], variances: list[np.ndarray]) -> Noi
     line = np.polynomial.Polynomial.fit(x, y, 1, w=weights)
     gain = float(line.deriv()(0))
     return NoiseLine(gain, float(line(0)), tuple(x.tolist()), tuple(y.tolist()))
+
+
+def noise_kernel(correlation: np.ndarray) -> np.ndarray:
+    """The 7 × 7 autocorrelation of one colour's noise; lags that were not measured are products."""
+    at = dict(zip(LAGS, correlation.tolist(), strict=True)) | {(0, 0): 1.0}
+    steps = np.abs(np.arange(-3, 4)).tolist()
+    return np.array([[at.get((row, column), at[row, 0] * at[0, column]) for column in steps] for row in steps])
