@@ -99,8 +99,7 @@ def _conv(inputs: int, outputs: int, size: int = 3, stride: int = 1) -> nn.Conv2
 
 def _fold(channels: list[Tensor]) -> Tensor:
     """Trade resolution for channels, which quarters the cost of the first level."""
-    blocks = torch.cat(channels, 1).unflatten(3, (-1, 2)).unflatten(2, (-1, 2))
-    return blocks.permute(0, 2, 4, 1, 3, 5).flatten(3).movedim(3, 1)  # pixel_unshuffle, straight to channels-last
+    return F.pixel_unshuffle(torch.cat(channels, 1).contiguous(memory_format=torch.channels_last), 2)
 
 
 class _Residual(nn.Module):
