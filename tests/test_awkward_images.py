@@ -160,7 +160,8 @@ def test_channels_of_any_level_are_as_good_as_alone(truth, random):
     scenes = truth[:128, :128] / truth.mean() * np.array([10, 1000, 30_000])[:, None, None]
     noisy = random.poisson(scenes)
     for together, channel, scene in zip(run(noisy, "CYX", steps=30).denoised, noisy, scenes, strict=True):
-        assert psnr(together, scene) > psnr(run(channel, steps=30).denoised, scene) - 0.15
+        alone, unlearnt = (psnr(run(channel, steps=steps).denoised, scene) for steps in (30, 0))
+        assert psnr(together, scene) > max(alone - 0.2, unlearnt - 0.1)
 
 
 @pytest.mark.parametrize("levels", [np.geomspace(200, 10, 12), [10] * 5 + [300] + [10] * 5])

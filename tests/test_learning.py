@@ -166,3 +166,10 @@ def test_the_paper_preset_learns_and_states_its_error(truth, options, random, sh
     assert (late.model.posterior.spread.max() < 1e-9) == ("estimator" in options)
     late.model.save(tmp_path / "paper.safetensors")
     np.testing.assert_array_equal(run(noisy, model=tmp_path / "paper.safetensors").denoised, late.denoised)
+
+
+@pytest.mark.parametrize("photons", [300, 30_000])
+def test_learning_does_no_harm_to_bright_images(truth, photons, random):
+    scene = truth[:160, :160] / truth.mean() * photons
+    noisy = random.poisson(scene)
+    assert psnr(run(noisy, steps=60).denoised, scene) > psnr(run(noisy, steps=0).denoised, scene) - 0.1

@@ -97,11 +97,13 @@ class Trainer:
         centres, hidden = self._hide(planes, lesson.hole)
         evidence, noise = examine(self.vdn, planes.without(hidden), correlation)
         mean, error = d_net_pass(self.network, evidence, self.host.choice(ORIENTATIONS))
-        weight = ((noise + error) * lesson.noise_variance).rsqrt()
+        weight = (noise * lesson.noise_variance).rsqrt()
+        # Where neighbours predict far worse than the noise, the final passes rely on the pixel itself.
+        reliance = noise / (noise + error)
         scored = centres * targets
         missed = scored * (mean - lesson.answers(planes.values, evidence.valid, mean)).square()
         drift = evidence.valid * (mean - pretrained).square()
-        loss = (weight * missed).sum() / scored.sum().clamp_min(1) + ANCHOR * (weight * drift).mean()
+        loss = (weight * reliance**2 * missed).sum() / scored.sum().clamp_min(1) + ANCHOR * (weight * drift).mean()
         return loss * (1 - self.plan.keep), missed.sum() / (scored * noise).sum().clamp_min(1e-30)
 
     def _paper_term(self, lesson: Lesson, targets: Tensor) -> tuple[Tensor, Tensor]:

@@ -1,12 +1,11 @@
-"""Windows made ready to learn from, and the test of what was learnt on pixels held out of it."""
+"""Windows made ready to learn from."""
 
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import numpy as np
 import torch
 import torch.nn.functional as F
-from torch import Tensor, nn
+from torch import Tensor
 
 from ..model.filters import box
 from ..model.masks import Hole, hide
@@ -17,7 +16,6 @@ from .windows import Window
 
 HELD_OUT = 0.1
 STRONG = 0.1  # correlation from which a neighbour is hidden along with a pixel
-HOLE_HANDICAP = 0.008  # of σ², for each further pixel of a hole
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,7 +26,9 @@ class Lesson:
     faint_correlation: tuple[float, float]  # with the next row and the next column
     targets: Tensor  # 1 where a pixel may be predicted and scored
     estimate: Tensor  # of the pretrained network
-    noise_variance: Tensor  # its mean
+    error: Tensor  # its learnt variance
+    noise_map: Tensor
+    noise_variance: Tensor  # the map's mean
     black: Tensor  # the ends of the paper's scale
     white: Tensor
     unit: float
@@ -53,13 +53,12 @@ def prepare_lesson(vdn: VDN, channel: Channel, window: Window) -> Lesson:
     planes = window.planes
     correlation = torch.from_numpy(channel.correlation).to(planes.values.device)
     evidence, variance = examine(vdn, planes, correlation)
-    estimate, _ = d_net_pass(vdn.d_net, evidence, ORIENTATIONS[0])
+    estimate, error = d_net_pass(vdn.d_net, evidence, ORIENTATIONS[0])
     targets = planes.valid * (box(window.pad(window.cleaned.clipped)) < 0.5)
     hole, faint = _shared_noise(channel.correlation, (planes.values - estimate) * targets)
     typical = (variance * planes.valid).sum() / planes.valid.sum().clamp_min(1) + 1e-20
-    return Lesson(
-        planes, correlation, hole, faint, targets, estimate, typical, *paper_scale(channel, window), window.cleaned.unit
-    )
+    scale = *paper_scale(channel, window), window.cleaned.unit
+    return Lesson(planes, correlation, hole, faint, targets, estimate, error, variance, typical, *scale)
 
 
 def paper_scale(channel: Channel, window: Window) -> tuple[Tensor, Tensor]:
@@ -87,43 +86,3 @@ def _shared_noise(correlation: np.ndarray, residual: Tensor) -> tuple[Hole, tupl
         reaches.append(max((lag for lag in measured if max(abs(measured[lag]), learnt[lag]) > STRONG), default=0))
         faint.append(0.0 if reaches[-1] else measured[1])
     return Hole(*reaches), (faint[0], faint[1])
-
-
-class Exam(NamedTuple):
-    """Sums over held-out pixels, in units of the noise, of what learning changed and should have."""
-
-    agreement: float = 0.0  # Σ change · (pixel − pretrained prediction)
-    change: float = 0.0  # Σ change²
-    doubt: float = 0.0  # Σ (change · (pixel − learnt prediction))², the variance of `agreement`
-    handicap: float = 0.0  # agreement that skill at filling holes, or noise shared beyond them, could explain
-
-    @property
-    def trust(self) -> float:
-        """How much of the change to keep, from 0 to 1, less what chance could explain.
-
-        Hidden pixels flatter learning: the final passes see every pixel and have less to gain.
-        """
-        if not self.change > 0:
-            return 0.0
-        return float(np.clip(0.95 * (self.agreement - 0.5 * self.doubt**0.5 - self.handicap) / self.change, 0, 1))
-
-
-@torch.no_grad()
-def sit_exam(vdn: VDN, learnt: nn.Module, lessons: list[Lesson]) -> Exam:
-    sums = np.zeros(4)
-    for lesson in lessons:
-        centres, hidden = lesson.held_out()
-        evidence, noise = examine(vdn, lesson.planes.without(hidden), lesson.correlation)
-        before, error = d_net_pass(vdn.d_net, evidence, ORIENTATIONS[0])
-        after, _ = d_net_pass(learnt, evidence, ORIENTATIONS[0])
-        scored = centres * lesson.targets
-        weight = scored / (noise + error).sqrt()
-        change, missed = (
-            (after - before) * weight,
-            (lesson.answers(lesson.planes.values, evidence.valid, before) - before) * weight,
-        )
-        handicap = scored * HOLE_HANDICAP * (lesson.hole.area - 1)
-        sums += [
-            float(item.sum()) for item in (change * missed, change**2, (change * (missed - change)) ** 2, handicap)
-        ]
-    return Exam(*sums.tolist())

@@ -23,6 +23,7 @@ from .windows import BLOCK, Window, WindowReader
 HALO = 64
 MASK_PERIOD = 509  # a prime, so that masks never fall in step with the networks' grids
 HIDDEN_SHARE = 0.01  # in each pass of an adapted network; 5% already costs 0.03 dB
+SPARE = 0.3  # of the noise; where the error is larger, the estimate leans on each pixel and cannot spare one
 SMALLEST_RETRY = 128
 
 
@@ -65,7 +66,9 @@ class Sampler:
         window = self.reader.read(Region(region.place, rows, columns))
         evidence, noise = examine(self.model.vdn, window.planes, self.correlation)
         pretrained, learnt_error = d_net_pass(self.model.vdn.d_net, evidence, ORIENTATIONS[0])
-        mean, spread = _moments(self._draw(window, noise, evidence, pretrained, samples), pretrained)
+        mean, spread = _moments(
+            self._draw(window, noise, evidence, pretrained, box(learnt_error) < SPARE * noise, samples), pretrained
+        )
         noise = sharpen_noise_map(window, self.channel.lines, pretrained, noise)
         if self.posterior and self.posterior.from_paper:
             # If VDN gives the posterior mean, any other estimate errs by its distance from that, too.
@@ -98,9 +101,9 @@ class Sampler:
         return Tile(images[inner], {name: int(flag[inner].sum()) for name, flag in flags.items()})
 
     def _draw(
-        self, window: Window, noise: Tensor, evidence: Evidence, pretrained: Tensor, samples: int
+        self, window: Window, noise: Tensor, evidence: Evidence, pretrained: Tensor, spare: Tensor, samples: int
     ) -> Iterator[tuple[Tensor, Tensor | float]]:
-        """Samples of the estimate, each with the pixels at which it counts."""
+        """Samples of the estimate, each with the pixels at which it counts. Masks hide only `spare` pixels."""
         posterior, settings = self.posterior, self.settings
         if posterior is None:
             yield pretrained, 1
@@ -112,7 +115,7 @@ class Sampler:
         centre = (
             posterior.mean if posterior.from_paper else torch.lerp(posterior.prior_mean, posterior.mean, self.trust)
         )
-        spread, theta = posterior.spread, torch.empty_like(centre)
+        spread, theta = posterior.spread * (1 if posterior.from_paper else self.trust), torch.empty_like(centre)
         network = posterior.network(theta)
         for number in range(samples):
             if posterior.from_paper:
@@ -127,7 +130,7 @@ class Sampler:
             # Draws come in opposite pairs, which cancel in the mean but not in the variance.
             theta.copy_(2 * centre - theta if number % 2 else centre + spread * posterior.draw_noise(generator))
             # The masks take turns, so that no pixel is hidden twice.
-            hidden = ((self._uniform(window, 0) + number / samples) % 1 < HIDDEN_SHARE).float()
+            hidden = ((self._uniform(window, 0) + number / samples) % 1 < HIDDEN_SHARE).float() * spare
             masked = gather(window.planes.without(hidden), noise, self.correlation)
             yield d_net_pass(network, masked, ORIENTATIONS[number % len(ORIENTATIONS)])[0], 1 - hidden
 

@@ -1,5 +1,7 @@
 """What one job finds out about its channels, each thing once: surveys, lessons and exams."""
 
+import statistics
+from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
 
@@ -11,7 +13,8 @@ from ..model.networks import VDN
 from ..model.posterior import Posterior
 from ..settings import Settings
 from ..stacks.stack import Place, Region, Stack
-from .lessons import Exam, Lesson, prepare_lesson, sit_exam
+from .exam import Exam, sit_exam
+from .lessons import Lesson, prepare_lesson
 from .survey import SIDE, Channel, channel_axes, sample_regions, survey
 
 LESSON_PIXELS, MOST_LESSONS, MOST_CHANNELS = 2**21, 32, 16
@@ -51,10 +54,13 @@ class Study:
         return [lesson for group in self.taught.values() for _, lesson in group]
 
     def overall_trust(self, posterior: Posterior) -> float:
-        """How much of what was learnt helps the channels that taught it."""
+        """What suits a typical stack of those that taught it. Its other channels will ask for less."""
         if posterior.from_paper:
             return 1.0
-        return Exam(*np.sum([self._exam(channel, posterior) for channel in self.taught], 0).tolist()).trust
+        by_stack = defaultdict(list)
+        for channel in self.taught:
+            by_stack[channel.stack].append(self._exam(channel, posterior).trust)
+        return statistics.median_low(map(max, by_stack.values()))
 
     def trust(self, channel: Channel, model: Model) -> float:
         """The model's own trust, so that all data pass one filter, unless that would harm this channel.
@@ -63,7 +69,7 @@ class Study:
         """
         if model.posterior is None or model.posterior.from_paper or model.trust == 0:
             return model.trust
-        return min(model.trust, 1.5 * self._exam(channel, model.posterior).trust)
+        return min(model.trust, 1.3 * self._exam(channel, model.posterior).trust)
 
     def _exam(self, channel: Channel, posterior: Posterior) -> Exam:
         """On windows that depend on the channel alone, so that a resumed run decides the same."""

@@ -30,7 +30,7 @@ def expose(dice: Dice, scene: Tensor, frames: Tensor, photographic: bool) -> Exp
     if scene.shape[1] > 1:
         noise = _share(dice, noise, typical)
     if dice.toss(0.2 if photographic else 0.36):
-        if dice.toss(0.4):
+        if dice.toss(0.45):
             sites, transfer, blotches = _demosaic(dice, count, side)
             noise = filtered(noise * sites, transfer * blotches)
         else:
@@ -124,7 +124,7 @@ def _demosaic(dice: Dice, count: int, side: int) -> tuple[Tensor, Tensor, Tensor
     flat_top = 1 / (1 + (radius / dice.uniform(0.22, 0.4, *each)) ** dice.uniform(3, 7, *each))
     transfer = torch.lerp(tent, flat_top, dice.uniform(-1, 2, *each).clamp(0, 1))
     coarse = gaussian_transfer(side, dice.uniform(1.3, 3.5, *each), dice.device)
-    blotches = (1 + dice.chance(0.6, *each) * dice.uniform(0, 4, *each) * coarse).sqrt()
+    blotches = (1 + dice.chance(0.7, *each) * dice.uniform(0, 7, *each) * coarse).sqrt()
     return sites.repeat(1, 1, side // 2, side // 2), transfer, blotches
 
 
