@@ -82,7 +82,7 @@ def _on_visible(vdn: VDN, learnt: nn.Module, lesson: Lesson) -> Score:
 def _noise_like(lesson: Lesson) -> Tensor:
     """Noise of unit variance with the lesson's correlation."""
     shape = lesson.targets.shape[2:]
-    planes = []
+    planes: list[np.ndarray] = []
     for correlation in lesson.correlation.cpu().numpy():
         power = np.fft.fft2(np.fft.ifftshift(noise_kernel(correlation))).real
         taps = np.fft.fftshift(np.fft.ifft2(np.sqrt(power.clip(0))).real)

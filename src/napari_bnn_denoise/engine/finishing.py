@@ -7,6 +7,7 @@ from torch import Tensor
 from ..model.filters import box, local_mean
 from ..model.networks import Planes
 from .noise import NoiseLine, noise_kernel
+from .survey import Channel
 from .windows import BLOCK, Window
 
 SPOT_THRESHOLD = 0.75  # standard deviations of a matched filter
@@ -35,21 +36,25 @@ def defer_to_raw(planes: Planes, mean: Tensor, error: Tensor, noise: Tensor) -> 
 
 
 def hint_at_faint_spots(
-    planes: Planes, mean: Tensor, error: Tensor, noise: Tensor, correlation: np.ndarray
+    window: Window, channel: Channel, mean: Tensor, error: Tensor, noise: Tensor
 ) -> tuple[Tensor, Tensor]:
     """Give back a trace of each bright bump in the residual, in proportion to its significance.
 
     A spot of 1 σ is more likely noise than not, so the posterior mean all but erases it. The trace
     lets such spots stand out as they do under a matched filter, and adds 0.04 σ to a flat area.
     Neighbouring planes reveal lasting spots by themselves, so the trace fades with their number.
+    It also fades under a few photons a pixel, where every lone photon is such a bump.
     """
+    planes = window.planes
     residual = ((planes.values - mean) * planes.valid * noise.clamp_min(1e-30).rsqrt()).clamp(-6, 6)
     taps = np.convolve(np.convolve([1, 1, 1], [1, 1, 1]), [1, 1, 1]) / 27
     overlap = np.correlate(taps, taps, "same")
-    sds = [max(overlap @ noise_kernel(row) @ overlap, overlap[3] ** 2) ** 0.5 for row in correlation]
+    sds = [max(overlap @ noise_kernel(row) @ overlap, overlap[3] ** 2) ** 0.5 for row in channel.correlation]
     significance = box(box(box(residual))) / residual.new_tensor(sds).view(-1, 1, 1, 1)
     planes_seen = 1 + planes.counts.sum(1).view(-1, 1, 1, 1)
     hint = SPOT_HINT * (noise / planes_seen).sqrt() * (significance - SPOT_THRESHOLD).clamp(0, 2.5)
+    photon = residual.new_tensor([line.gain / window.cleaned.unit for line in channel.lines]).view(-1, 1, 1, 1)
+    hint = hint * noise / (noise + 2 * photon**2).clamp_min(1e-30)
     return mean + hint, error + local_mean(hint**2, planes.valid, 8)
 
 

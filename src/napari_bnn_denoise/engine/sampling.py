@@ -77,7 +77,7 @@ class Sampler:
         else:
             of_learnt, of_spread = self.model.calibration
             mean, error = defer_to_raw(window.planes, mean, of_learnt * learnt_error + of_spread * box(spread), noise)
-            mean, error = hint_at_faint_spots(window.planes, mean, error, noise, self.channel.correlation)
+            mean, error = hint_at_faint_spots(window, self.channel, mean, error, noise)
             mean = restore_brightness(window.planes, mean, noise)
         clipped = window.pad(window.cleaned.clipped)
         error = doubt_saturation(window.planes, mean, error, noise, clipped)
