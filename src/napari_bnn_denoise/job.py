@@ -71,7 +71,7 @@ class Job:
             yield from self._fill(canvas, sampler, regions, stage, client)
             for region in regions:
                 counts.update(canvas.counts(region))
-            findings += describe_channel(sampler.channel, canvas.images, sampler.trust)
+            findings += describe_channel(sampler.channel, canvas.images, sampler.trust, self.model.calibration.total)
 
         model, seconds = self.model.copy_to(torch.device("cpu")), time.perf_counter() - self.began
         report = make_report(stack, canvas.images, self.settings, model, str(self.device), findings, counts, seconds)

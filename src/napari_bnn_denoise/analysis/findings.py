@@ -39,8 +39,8 @@ class Findings:
     structure_in_residual: bool
 
 
-def describe_channel(channel: Channel, images: Images, trust: float) -> list[Findings]:
-    """One entry for each colour."""
+def describe_channel(channel: Channel, images: Images, trust: float, total_error: float) -> list[Findings]:
+    """One entry for each colour. `total_error` turns the mean variance into the mean squared error."""
     stack = channel.stack
     regions = channel.regions[:: -(-len(channel.regions) // MOST_REGIONS)]
     read = [
@@ -87,7 +87,7 @@ def describe_channel(channel: Channel, images: Images, trust: float) -> list[Fin
                 context=channel.relations.axes + "S" * any(channel.relations.partners),
                 trust=trust,
                 uncertainty=error**0.5,
-                estimated_gain_db=float(10 * np.log10(noise / error)) if noise > 0 and error > 0 else 0.0,
+                estimated_gain_db=float(10 * np.log10(noise / error / total_error)) if noise > 0 and error > 0 else 0.0,
                 structure_in_residual=left_over,
             )
         )

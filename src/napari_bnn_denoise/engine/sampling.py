@@ -75,7 +75,7 @@ class Sampler:
             distance = (mean - pretrained) ** 2
             error = torch.minimum(learnt_error, noise) + (distance + box(distance)) / 2
         else:
-            of_learnt, of_spread = self.model.calibration
+            of_learnt, of_spread, _ = self.model.calibration
             mean, error = defer_to_raw(window.planes, mean, of_learnt * learnt_error + of_spread * box(spread), noise)
             mean, error = hint_at_faint_spots(window, self.channel, mean, error, noise)
             mean = restore_brightness(window.planes, mean, noise)

@@ -6,7 +6,7 @@ import json
 import os
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import safetensors
 import safetensors.torch
@@ -21,13 +21,22 @@ FORMAT = "napari-bnn-denoise model"
 VERSION = 1
 
 
+class ErrorCalibration(NamedTuple):
+    learnt: float = 1.0  # the weight of D-Net's variance in a pixel's
+    spread: float = 0.0  # and that of the Monte Carlo variance
+    total: float = 1.0  # a typical image's squared error over the sum of its pixels' variances
+
+
+UNCALIBRATED = ErrorCalibration()
+
+
 @dataclass(frozen=True, eq=False)
 class Model:
     """All that denoising needs. A saved model holds its own copy of the pretrained networks."""
 
     vdn: VDN
     pretraining: dict[str, Any]  # the command and settings that made `vdn`
-    calibration: tuple[float, float] = (1.0, 0.0)  # weights of the learnt and the Monte Carlo variance
+    calibration: ErrorCalibration = UNCALIBRATED
     posterior: Posterior | None = None
     trust: float = 0.0  # how far from the pretrained weights towards the learnt ones to go
     steps: int = 0
@@ -96,7 +105,7 @@ class Model:
             mean, rho = (flatten({name: tensors[f"{part}.{name}"] for name in names}) for part in ("mean", "rho"))
             posterior = replace(posterior, mean=mean, rho=rho)
         facts = (about[key] for key in ("trust", "steps", "injected_noise"))
-        return cls(vdn, about["pretraining"], tuple(about["calibration"]), posterior, *facts)
+        return cls(vdn, about["pretraining"], ErrorCalibration(*about["calibration"]), posterior, *facts)
 
     def _tensors(self) -> Weights:
         tensors = dict(self.vdn.state_dict())

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 
 from ..job import Job
-from ..model.model import Model
+from ..model.model import UNCALIBRATED, ErrorCalibration, Model
 from ..settings import PRESETS, Settings
 from ..stacks.canvas import Canvas
 from ..stacks.stack import Stack
@@ -19,7 +19,7 @@ SEED = 2**40  # beyond the seeds of all rounds
 SIDE = 224
 
 
-def calibrate(model: Model, scenes: int, device: torch.device) -> tuple[float, float]:
+def calibrate(model: Model, scenes: int, device: torch.device) -> ErrorCalibration:
     """The weights of the learnt and the Monte Carlo variance under which the errors are likeliest.
 
     Every eighth scene goes through learning, and the others through none.
@@ -29,7 +29,9 @@ def calibrate(model: Model, scenes: int, device: torch.device) -> tuple[float, f
         example = draw_examples(studio, 1, SIDE)
         stack = Stack(example.values[0, 0].cpu().numpy(), "YX")
         settings = Settings(steps=0 if number % 8 else PRESETS["default"].steps, device=str(device))
-        result = follow(Job(settings, replace(model, calibration=(1.0, 0.0))).run(stack, Canvas(stack)), "calibration")
+        result = follow(
+            Job(settings, replace(model, calibration=UNCALIBRATED)).run(stack, Canvas(stack)), "calibration"
+        )
         assert result
         error = result.denoised - example.truth[0, 0].cpu().numpy()
         usable = (result.uncertainty > 0) & (stack.data < stack.data.max())
@@ -41,4 +43,7 @@ def calibrate(model: Model, scenes: int, device: torch.device) -> tuple[float, f
         scale = float(np.mean(np.minimum(squared_error / shape, 50)))
         return float(np.mean(np.log(scale * shape))), round(scale, 3), round(scale * ratio, 3)
 
-    return min(map(fit, np.geomspace(0.25, 32, 15).tolist()))[1:]
+    _, of_learnt, of_spread = min(map(fit, np.geomspace(0.25, 32, 15).tolist()))
+    # Most pixels lie in flat areas, but most of the error in bright ones, so the total needs its own factor.
+    totals = [row[0].sum() / (of_learnt * row[1] + of_spread * row[2]).sum() for row in rows if row[0].size]
+    return ErrorCalibration(of_learnt, of_spread, round(float(np.median(totals)), 3))
