@@ -116,7 +116,7 @@ class Sampler:
             posterior.mean if posterior.from_paper else torch.lerp(posterior.prior_mean, posterior.mean, self.trust)
         )
         spread, theta = posterior.spread * (1 if posterior.from_paper else self.trust), torch.empty_like(centre)
-        network = posterior.network(theta)
+        network, turns = posterior.network(theta), self._uniform(window, 0)
         for number in range(samples):
             if posterior.from_paper:
                 torch.addcmul(centre, spread, posterior.draw_noise(generator), out=theta)
@@ -130,7 +130,7 @@ class Sampler:
             # Draws come in opposite pairs, which cancel in the mean but not in the variance.
             theta.copy_(2 * centre - theta if number % 2 else centre + spread * posterior.draw_noise(generator))
             # The masks take turns, so that no pixel is hidden twice.
-            hidden = ((self._uniform(window, 0) + number / samples) % 1 < HIDDEN_SHARE).float() * spare
+            hidden = ((turns + number / samples) % 1 < HIDDEN_SHARE).float() * spare
             masked = gather(window.planes.without(hidden), noise, self.correlation)
             yield d_net_pass(network, masked, ORIENTATIONS[number % len(ORIENTATIONS)])[0], 1 - hidden
 
