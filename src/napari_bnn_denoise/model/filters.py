@@ -14,6 +14,13 @@ def box(image: Tensor) -> Tensor:
     return (rows[..., :-2] + rows[..., 1:-1]).add_(rows[..., 2:]).div_(9)
 
 
+def soften(image: Tensor) -> Tensor:
+    """The binomial 3 × 3 blur, which leaves nothing of a checkerboard."""
+    padded = F.pad(image, (1, 1, 1, 1), mode="replicate")
+    rows = (padded[..., :-2, :] + padded[..., 2:, :]).add_(padded[..., 1:-1, :], alpha=2)
+    return (rows[..., :-2] + rows[..., 2:]).add_(rows[..., 1:-1], alpha=2).div_(16)
+
+
 def enlarge(image: Tensor, factor: int) -> Tensor:
     return F.interpolate(image, scale_factor=factor, mode="bilinear")
 

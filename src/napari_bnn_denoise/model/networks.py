@@ -10,7 +10,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from .filters import compress, enlarge, fill, fine_band, local_mean, spread
+from .filters import compress, enlarge, fill, fine_band, local_mean, soften, spread
 
 GRID = 8
 CONTEXTS = 4
@@ -159,7 +159,7 @@ class DNet(nn.Module):
         self.bottom = nn.Sequential(_Residual(low), _Residual(low))
         self.to_middle, self.to_low = _conv(top, middle, 2, 2), _conv(middle, low, 2, 2)
         self.from_low, self.from_middle = _conv(low, middle, 1), _conv(middle, top, 1)
-        self.head = _conv(top, 16)
+        self.head = _conv(top, 3 * 4 + 2)
 
     def forward(self, evidence: Evidence) -> Estimate:
         values, valid, base, scale, slope, offsets = evidence.maps.split([1] * 5 + [CONTEXTS], 1)
@@ -173,11 +173,14 @@ class DNet(nn.Module):
         low = self.bottom(self.to_low(middle) + for_low)
         middle = self.leave_middle(middle + F.interpolate(self.from_low(low), scale_factor=2))
         top = self.leave_top(top + F.interpolate(self.from_middle(middle), scale_factor=2))
-        outputs = F.pixel_shuffle(self.head(top).float().contiguous(), 2)
+        outputs = self.head(top).float().contiguous()
+        step, gate, log_error = F.pixel_shuffle(outputs[:, :-2], 2).chunk(3, 1)
+        log_latent, softness = F.interpolate(outputs[:, -2:], scale_factor=2).chunk(2, 1)
 
         # The gate drops the finest band exactly, however far a lone photon towers over σ.
-        step, gate, log_error, log_latent = outputs.chunk(4, 1)
         mean = values + scale * step - gate.sigmoid() * fine
+        # Four pixels come from four sets of weights. In smooth places their disagreement would show.
+        mean = torch.lerp(mean, soften(mean), softness.sigmoid())
         return Estimate(mean, (2 * log_error - 2).clamp(-10, 10), log_latent.clamp(-5, 5))
 
 

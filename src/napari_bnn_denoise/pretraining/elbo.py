@@ -53,7 +53,7 @@ def pretraining_loss(vdn: VDN, batch: Examples, hidden: Tensor) -> tuple[Tensor,
     # ε₀² follows each example's own error, so that a dB counts the same in all of them.
     unit = evidence.scale.square()
     error = (estimate.mean - batch.truth).square() / unit
-    mean_error = average(error.detach()) + 0.02
+    mean_error = average(error.detach()) + 0.01
     prior = TIGHTNESS * mean_error
     latent = prior * estimate.log_latent.exp()
     image_term = average(image_divergence(error, latent, prior))

@@ -39,15 +39,17 @@ class Examples(NamedTuple):
 def draw_examples(studio: Studio, count: int, side: int) -> Examples:
     """One group of examples, alike in the kind of scene, camera and context."""
     dice, each = studio.dice, (count, 1, 1, 1)
-    photographic = dice.toss(0.18)
-    contexts = dice.host.choice([2, CONTEXTS, CONTEXTS]) if dice.toss(0.45 if photographic else 0.28) else 0
+    photographic = dice.toss(0.22)
+    tinted = photographic and dice.toss(0.25)
+    contexts = 1 if tinted else dice.host.choice([2, CONTEXTS, CONTEXTS]) * dice.toss(0.2 if photographic else 0.26)
     counts = torch.zeros(count, CONTEXTS, device=dice.device)
     if contexts:
         most = torch.tensor([1, 1, 4, 24], device=dice.device)
         drawn = (dice.uniform(0, 1.6, count, CONTEXTS).clamp_max(1) * most).ceil().clamp_min(1)
         counts[:, :contexts] = (drawn * dice.chance(0.9, count, CONTEXTS))[:, :contexts]
     frames = F.pad(counts[:, :contexts], (1, 0)).clamp_min(1)[..., None, None]
-    scene = studio.draw(count, side + 2 * MARGIN, contexts, photographic)
+    wider = side + 2 * MARGIN
+    scene = studio.draw_tints(count, wider) if tinted else studio.draw(count, wider, contexts, photographic)
     noisy, truth = (item[..., MARGIN:-MARGIN, MARGIN:-MARGIN] for item in expose(dice, scene, frames, photographic))
 
     # Dark-on-bright images exist too. The division only keeps numbers near 1.

@@ -16,10 +16,10 @@ MARGIN = 8  # cut off at the end, because filters wrap around
 class Studio:
     """Makes many scenes from a few specimens, each at a new place, angle and magnification."""
 
-    def __init__(self, dice: Dice, stains: int = 66, photographs: int = 16) -> None:
+    def __init__(self, dice: Dice, stains: int = 110, photographs: int = 24) -> None:
         self.dice = dice
         self.stains = torch.stack([specimens.stain(dice, kind) for kind in range(stains)])
-        self.photographs = torch.stack([specimens.dead_leaves(dice) for _ in range(photographs)])
+        self.photographs, self.tints = torch.stack([specimens.dead_leaves(dice) for _ in range(photographs)], 1)
 
     def draw(self, count: int, side: int, contexts: int, photographic: bool) -> Tensor:
         """(count, 1 + contexts, side, side) brightness of about 0 to 1; the first plane is the target."""
@@ -27,7 +27,7 @@ class Studio:
         bank = self.photographs if photographic else self.stains
         main = self._view(bank, count, side, contexts, photographic)
         second = self._view(self.stains, count, side, contexts, False)
-        scene = main + second * dice.chance(0.15 if photographic else 0.5, *each) * dice.log_uniform(0.02, 1, *each)
+        scene = main + second * dice.chance(0.15 if photographic else 0.6, *each) * dice.log_uniform(0.02, 1, *each)
         if contexts:
             scene = self._change(scene, bank, photographic)
         if photographic:
@@ -39,11 +39,20 @@ class Studio:
         scene = scene + glow + grain * dice.normal(count, 1, side, side)
         return filtered(scene, self._optics(count, side)).clamp_min(1e-4)
 
+    def draw_tints(self, count: int, side: int) -> Tensor:
+        """(count, 2, side, side): a colour difference of a photograph, and the brightness that guides it."""
+        dice, each = self.dice, (count, 1, 1, 1)
+        scene = self._view(torch.stack([self.tints, self.photographs], 1), count, side, 0, True)
+        scene[:, :1] = 0.5 + (scene[:, :1] - 0.5) * dice.log_uniform(0.05, 0.8, *each)
+        sd = dice.log_uniform(0.15, 0.9, *each)
+        sd = torch.cat([sd + dice.chance(0.5, *each) * dice.uniform(0, 1, *each), sd], 1)
+        return filtered(scene, gaussian_transfer(side, sd, dice.device))
+
     def _view(self, bank: Tensor, count: int, side: int, contexts: int, photographic: bool) -> Tensor:
         """Sample random specimens. In the contexts they have drifted and deformed."""
         dice, each = self.dice, (count, 1, 1, 1)
         angle = dice.uniform(0, 2 * math.pi, *each)
-        zoom = dice.log_uniform(1, 1.8, *each) if photographic else dice.log_uniform(0.45, 1.5, *each)
+        zoom = dice.log_uniform(0.8, 1.8, *each) if photographic else dice.log_uniform(0.45, 1.5, *each)
         axis = torch.arange(side, device=dice.device) - side / 2
         place = torch.complex(axis[None], axis[:, None].expand(side, side))[None, None]
         if contexts:
@@ -54,9 +63,9 @@ class Studio:
             place = place + torch.complex(*flow.chunk(2, 1))
         origin = torch.view_as_complex(dice.uniform(-0.5, 0.5, *each, 2))
         grid = torch.view_as_real(place * torch.polar(zoom * 2 / SIDE, angle) + origin)
-        chosen = bank[dice.integers(len(bank), count), None]
+        chosen = bank[dice.integers(len(bank), count)].view(count, -1, SIDE, SIDE)
         view = F.grid_sample(chosen, grid.flatten(1, 2), padding_mode="reflection", align_corners=False)
-        return view.view(count, 1 + contexts, side, side)
+        return view.view(count, -1, side, side)
 
     def _change(self, scene: Tensor, bank: Tensor, photographic: bool) -> Tensor:
         """Make contexts differ as colours, depths, time averages and unrelated planes do."""

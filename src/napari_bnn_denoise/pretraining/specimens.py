@@ -29,15 +29,31 @@ def _blur(image: Tensor, sd: float) -> Tensor:
     return filtered(image, gaussian_transfer(SIDE, sd, image.device)).clamp_min(0)
 
 
-def _field(dice: Dice, grain: float, slope: float = 6, stretch: float = 1) -> Tensor:
-    """Gaussian texture of unit variance, white above `grain` pixels and falling by `slope` below."""
+def _turned_frequencies(dice: Dice) -> tuple[Tensor, Tensor]:
+    """Frequencies along and across a random direction."""
     rows, columns = frequencies(SIDE, dice.device)
     angle = dice.host.uniform(0, math.pi)
-    along = (rows * math.cos(angle) + columns * math.sin(angle)) * stretch
-    across = columns * math.cos(angle) - rows * math.sin(angle)
-    transfer = (1 + grain**2 * (along**2 + across**2)) ** (-slope / 2)
+    return rows * math.cos(angle) + columns * math.sin(angle), columns * math.cos(angle) - rows * math.sin(angle)
+
+
+def _texture(dice: Dice, transfer: Tensor) -> Tensor:
+    """Filtered Gaussian noise of unit variance."""
     field = torch.fft.irfft2(torch.view_as_complex(dice.normal(*transfer.shape, 2)) * transfer)
     return (field - field.mean()) / field.std()
+
+
+def _field(dice: Dice, grain: float, slope: float = 6, stretch: float = 1) -> Tensor:
+    """A texture that is white above `grain` pixels and falls by `slope` below."""
+    along, across = _turned_frequencies(dice)
+    return _texture(dice, (1 + grain**2 * ((stretch * along) ** 2 + across**2)) ** (-slope / 2))
+
+
+def _ripples(dice: Dice) -> Tensor:
+    """Wavering bands, as in striated muscle or the grain of wood."""
+    along, across = _turned_frequencies(dice)
+    pitch = 1 / dice.size(3.5, 20)
+    distance = ((across.abs() - pitch) / dice.size(1, 4)) ** 2 + along**2
+    return _texture(dice, (1 + distance / (pitch * dice.size(0.03, 0.25) + 1 / SIDE) ** 2) ** -1.5)
 
 
 def _mottle(dice: Dice, most: float) -> Tensor:
@@ -70,7 +86,7 @@ def _curves(dice: Dice, count: int, length: int, bend: float, fan: float) -> Ten
 def filaments(dice: Dice) -> Tensor:
     """Fibres, from a tangle to parallel bundles."""
     bend, fan = dice.size(0.002, 0.06), dice.size(0.05, 3)
-    thin = _curves(dice, int(dice.size(6, 500)), int(dice.size(50, 300)), bend, fan)
+    thin = _curves(dice, int(dice.size(8, 1200)), int(dice.size(50, 300)), bend, fan)
     thick = _curves(dice, int(dice.size(2, 40)), 250, bend, fan)
     return (thin + dice.size(0.2, 8) * _blur(thick, dice.size(0.7, 3))) * _mottle(dice, 0.5)
 
@@ -153,20 +169,30 @@ def clouds(dice: Dice) -> Tensor:
 
 
 def dead_leaves(dice: Dice) -> Tensor:
-    """Overlapping textured shapes of all sizes, with the sharp edges of a photograph."""
-    canvas = 0.5 + 0.15 * _field(dice, 100, 2)
+    """Overlapping textured shapes and strokes, as sharp as a photograph: their brightness and their tint."""
+
+    def colour(brightness: Tensor, tint: Tensor | float) -> Tensor:
+        return torch.stack([brightness, tint * torch.ones_like(brightness)])
+
+    canvas = 0.5 + 0.15 * colour(_field(dice, 100, 2), _field(dice, 100, 3))
     clutter = _field(dice, 100) * 0.2 + dice.host.uniform(-0.1, 0.5)
     contrast, ragged = dice.size(0.3, 1), _field(dice, 20, 2)
-    for cells in (1, 2, 2, 2, 4, 4, 4, 8, 8, 16, 16, 32, 64)[: dice.host.randint(7, 13)]:
+    for cells in (1, 2, 2, 2, 4, 4, 4, 8, 8, 16, 16, 32, 64)[: dice.host.randint(6, 13)]:
         warp = dice.toss(0.5) * dice.size(0.01, 0.2) * ragged
         distance, number = _shapes(dice, cells, 2 if dice.toss(0.5) else math.inf, warp)
         cover = ((1 - distance) * SIDE / cells / 3 + 0.5).clamp(0, 1)
-        paint = 0.5 + contrast * ((number * 97) % 1 - 0.5)
+        paint = 0.5 + contrast * colour((number * 97) % 1 - 0.5, ((number * 613) % 1 - 0.5) * min(8 / cells, 1))
         if cells <= 8:
             stretch = dice.size(1, 30) if dice.toss(0.5) else 1
             texture = _field(dice, dice.size(3, 150), dice.host.uniform(0.8, 2.5), stretch)
-            paint = paint + dice.size(0.01, 0.2) * texture
+            if dice.toss(0.35):
+                texture = _ripples(dice) + dice.size(0.1, 1) * texture
+            texture = torch.tanh(texture * dice.size(0.5, 3) + dice.host.uniform(-2, 2)) if dice.toss(0.3) else texture
+            paint = paint + dice.size(0.01, 0.2) * colour(texture, texture * dice.host.uniform(-1, 1))
         canvas = torch.lerp(canvas, paint, cover * (number < (clutter if cells > 4 else 0.8)))
+        if dice.toss(0.12):
+            strokes = _curves(dice, int(dice.size(2, 60)), 300, dice.size(1e-4, 0.02), dice.size(0.002, 3))
+            canvas = torch.lerp(canvas, dice.uniform(0, 1, 2, 1, 1), strokes.clamp_max(1))
     return canvas.clamp_min(0)
 
 
@@ -176,10 +202,14 @@ STAINS = (filaments, filaments, filaments, tubules, tubules, puncta, puncta, nuc
 def stain(dice: Dice, kind: int) -> Tensor:
     """A fluorescent structure with out-of-focus haze, perhaps confined to cells; its peaks are near 1."""
     image = STAINS[kind % len(STAINS)](dice)
+    if dice.toss(0.1):
+        image = image * torch.exp(dice.size(0.1, 0.7) * _ripples(dice))
     if dice.toss(0.35):
         outline = _field(dice, dice.size(40, 150), dice.host.uniform(2.5, 5)) + dice.host.uniform(-0.3, 1)
         glow = dice.size(0.05, 2) * image.mean() * _mottle(dice, 0.4)
         image = (image + glow) * torch.sigmoid(outline * dice.size(3, 40))
+    if dice.toss(0.6):  # a label is made of single molecules
+        image = image * torch.exp(dice.size(0.08, 0.7) * _field(dice, dice.size(1, 8), 2))
     if dice.toss(0.7):
         haze = dice.size(0.1, 2) * _blur(image, dice.size(2, 5))
         image = image + haze + dice.size(0.1, 3) * _blur(image, dice.size(5, 20))
