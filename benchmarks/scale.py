@@ -37,7 +37,7 @@ def through_run(path, preset):
 
 
 def through_command(path, preset):
-    from napari_bnn_denoise.cli import main
+    from napari_bnn_denoise.command.main import main
 
     main([str(path), "-o", str(path.parent / "out"), "--preset", preset, "--overwrite"])
     return ""

@@ -9,8 +9,7 @@ from hypothesis import strategies as st
 from scipy import ndimage
 
 from napari_bnn_denoise import run
-from napari_bnn_denoise.engine import survey
-from napari_bnn_denoise.engine.sampling import Sampler
+from napari_bnn_denoise.sampling.sampler import Sampler
 from napari_bnn_denoise.stacks import canvas
 
 IMAGES = ("denoised", "uncertainty", "mc_variance", "noise_variance")
@@ -226,7 +225,7 @@ def test_two_runs_at_once_do_not_disturb_each_other(noisy):
 
 
 def test_saturation_is_found_at_an_edge_and_in_a_single_frame(random, monkeypatch):
-    monkeypatch.setattr(survey, "MOST_WINDOWS", 1)
+    monkeypatch.setattr("napari_bnn_denoise.survey.channel.MOST_WINDOWS", 1)
     noisy = random.poisson(300, (5, 64, 64)).astype(np.uint16)
     for frame in (0, 4):  # the survey sees one of them at most
         movie = noisy.copy()
@@ -251,3 +250,15 @@ def test_bright_sharp_spots_come_out_no_worse_than_they_went_in(frames, random):
     result = quick(noisy)
     assert psnr(result.denoised, scene) > psnr(noisy, scene)
     assert (result.uncertainty**2 <= 1.1 * result.noise_variance).all()
+
+
+@pytest.mark.parametrize("stripes", [0, 0.5])
+@pytest.mark.parametrize("turned", [False, True])
+def test_straight_lines_and_edges_are_not_taken_for_stripes(stripes, turned, random):
+    profile = np.zeros(256)
+    profile[[60, 130, 131]], profile[180:] = (6, -5, -5), 20
+    noisy = random.normal(random.normal(profile, stripes)[:, None], 1, (256, 256))
+    result = quick(noisy.T if turned else noisy)
+    (found,) = result.report.channels
+    assert max(found.row_stripes, found.column_stripes) == pytest.approx(stripes, abs=0.1)
+    np.testing.assert_allclose(result.denoised.mean(0 if turned else 1), profile, atol=1 + 2 * stripes)

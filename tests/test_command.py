@@ -13,10 +13,10 @@ import pytest
 import tifffile
 
 from napari_bnn_denoise import run
-from napari_bnn_denoise.cli import main
-from napari_bnn_denoise.engine.learning import Trainer
-from napari_bnn_denoise.engine.sampling import Sampler
+from napari_bnn_denoise.command.main import main
 from napari_bnn_denoise.job import Job
+from napari_bnn_denoise.learning.trainer import Trainer
+from napari_bnn_denoise.sampling.sampler import Sampler
 from napari_bnn_denoise.stacks.destination import Destination
 from napari_bnn_denoise.stacks.opening import open_stack
 
@@ -134,7 +134,7 @@ def test_an_interrupted_stack_resumes(movie, monkeypatch):
 
 def test_a_killed_command_leaves_no_final_file_and_resumes(movie):
     tifffile.imwrite("in/movie.tif", np.tile(movie, (20, 1, 1)))
-    command = [sys.executable, "-c", "import sys; from napari_bnn_denoise.cli import main; main(sys.argv[1:])"]
+    command = [sys.executable, "-c", "import sys; from napari_bnn_denoise.command.main import main; main(sys.argv[1:])"]
     with subprocess.Popen([*command, "in", *QUICK]) as process:
         while process.poll() is None and not Path("out/.movie.unfinished/done.jsonl").exists():
             time.sleep(0.01)
@@ -186,7 +186,7 @@ def test_a_terminal_gets_a_progress_bar(movie, monkeypatch, capsys):
 @pytest.mark.parametrize(
     ("code", "absent"),
     [
-        ("import napari_bnn_denoise.cli, napari_bnn_denoise.widget.panel", ["torch"]),
+        ("import napari_bnn_denoise.command.main, napari_bnn_denoise.widget.panel", ["torch"]),
         (
             "import napari_bnn_denoise.pretraining.__main__; napari_bnn_denoise.run('in/movie.tif', steps=1)",
             ["napari", "qtpy", "dask", "zarr", "matplotlib", "torch._dynamo"],

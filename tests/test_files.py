@@ -6,7 +6,7 @@ import tifffile
 import zarr
 
 from napari_bnn_denoise import run
-from napari_bnn_denoise.batch import list_items
+from napari_bnn_denoise.command.inputs import list_items
 from napari_bnn_denoise.stacks import read_tiff, writing
 from napari_bnn_denoise.stacks.opening import open_stack
 from napari_bnn_denoise.stacks.stack import Calibration, Stack

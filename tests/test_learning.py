@@ -9,12 +9,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from napari_bnn_denoise import run
-from napari_bnn_denoise.engine import learning
-from napari_bnn_denoise.engine.passes import ORIENTATIONS, d_net_pass, examine
+from napari_bnn_denoise.learning.trainer import Trainer, penalty_gradients
 from napari_bnn_denoise.model.filters import fill
 from napari_bnn_denoise.model.masks import Hole, hide
 from napari_bnn_denoise.model.model import Model
 from napari_bnn_denoise.model.networks import Planes
+from napari_bnn_denoise.model.passes import ORIENTATIONS, d_net_pass, examine
 from napari_bnn_denoise.model.posterior import Posterior
 from napari_bnn_denoise.settings import PRESETS
 
@@ -66,7 +66,7 @@ def test_penalty_gradients_are_those_of_the_gaussian_kl_divergence():
     normal = torch.distributions.Normal
     # The paper's λ₁ and λ₂ temper twice the divergence by 0.025, with a prior variance of 2.5.
     (0.05 * torch.distributions.kl_divergence(normal(mean, spread), normal(0, 2.5**0.5)).sum()).backward()
-    by_mean, by_spread = learning.penalty_gradients(posterior, posterior.spread, PRESETS["paper"])
+    by_mean, by_spread = penalty_gradients(posterior, posterior.spread, PRESETS["paper"])
     assert torch.allclose(by_mean, mean.grad, atol=1e-7)
     assert torch.allclose(by_spread, spread.grad, rtol=1e-4)
 
@@ -114,8 +114,8 @@ def test_seed_repeats_a_run_and_torch_is_left_alone(lattice):
 
 
 def test_a_stack_is_learnt_once(random, monkeypatch):
-    steps, step = [], learning.Trainer.step
-    monkeypatch.setattr(learning.Trainer, "step", lambda self: steps.append(1) or step(self))
+    steps, step = [], Trainer.step
+    monkeypatch.setattr(Trainer, "step", lambda self: steps.append(1) or step(self))
     run(random.poisson(9, (5, 2, 32, 32)), steps=4)
     assert len(steps) == 4
 

@@ -7,7 +7,7 @@ import pytest
 import tifffile
 
 from napari_bnn_denoise import run, samples
-from napari_bnn_denoise.cli import main, make_parser
+from napari_bnn_denoise.command.main import main, make_parser
 from napari_bnn_denoise.settings import PRESETS
 
 ROOT = Path(__file__).parents[1]

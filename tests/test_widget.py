@@ -14,8 +14,8 @@ from qtpy.QtCore import QThreadPool
 from qtpy.QtWidgets import QApplication, QFileDialog, QPlainTextEdit
 
 from napari_bnn_denoise import job, run, samples
-from napari_bnn_denoise.cli import main
-from napari_bnn_denoise.engine.learning import Trainer
+from napari_bnn_denoise.command.main import main
+from napari_bnn_denoise.learning.trainer import Trainer
 from napari_bnn_denoise.widget import layers, runs
 
 pytestmark = pytest.mark.usefixtures("short_presets")

@@ -5,10 +5,10 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from .cluster import connect
 from .job import Job
 from .model.model import Model
 from .result import Result
+from .sampling.cluster import connect
 from .settings import Settings
 from .stacks.canvas import Canvas
 from .stacks.destination import Destination

@@ -12,19 +12,19 @@ import torch
 
 from .analysis.findings import describe_channel
 from .analysis.report import make_report
-from .cluster import estimate_on_cluster
-from .engine.learning import Trainer
-from .engine.sampling import Sampler
-from .engine.study import Study
-from .engine.survey import channel_axes, sequence_axes
 from .events import Control, Event, Finished, Preview, Stage
+from .learning.study import Study
+from .learning.trainer import Trainer
 from .model.devices import choose_device
 from .model.model import Model
 from .model.posterior import CERTAIN, Posterior
 from .result import Result
+from .sampling.cluster import estimate_on_cluster
+from .sampling.sampler import Sampler
 from .settings import Settings
 from .stacks.canvas import Canvas
 from .stacks.stack import Place, Region, Stack
+from .survey.channel import channel_axes, sequence_axes
 
 PREVIEW_SIDE = 768
 PREVIEW_TRUST = 0.7  # until the exam has decided

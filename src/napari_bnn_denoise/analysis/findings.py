@@ -5,10 +5,10 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import fft, ndimage
 
-from ..engine.noise import noise_kernel
-from ..engine.survey import Channel
 from ..stacks.axes import WORDS
 from ..stacks.canvas import Images
+from ..survey.channel import Channel
+from ..survey.noise import noise_kernel
 
 MOST_REGIONS = 4
 LEFT_OVER = 1.3  # times the residual that noise alone would leave

@@ -6,10 +6,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import ndimage
 
-from ..engine.noise import noise_kernel
 from ..stacks.axes import WORDS
 from ..stacks.canvas import Images
 from ..stacks.stack import Place, Region, Stack
+from ..survey.noise import noise_kernel
 from .findings import Findings
 from .report import Report
 

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from . import specimens
 from .dice import Dice
-from .specimens import SIDE, filtered, frequencies, gaussian_transfer
+from .specimens import SIDE, filtered, frequencies, gaussian_transfer, sharpening_transfer
 
 MARGIN = 8  # cut off at the end, because filters wrap around
 
@@ -31,22 +31,22 @@ class Studio:
         if contexts:
             scene = self._change(scene, bank, photographic)
         if photographic:
-            return filtered(scene, gaussian_transfer(side, dice.log_uniform(0.15, 0.9, *each), dice.device))
+            return filtered(scene, self._lens(count, side)) + self._rulings(count, side, 0.2)
         scene = scene * (1 - dice.chance(0.02, *each)) + self._rare_spots(count, side, contexts)
         glow = dice.log_uniform(1e-3, 0.1, *each) + dice.chance(0.4, *each) * dice.log_uniform(0.05, 2, *each)
         # A real background is never quite flat.
         grain = torch.minimum(dice.chance(0.6, *each) * dice.log_uniform(1e-3, 0.04, *each), glow / 2)
         scene = scene + glow + grain * dice.normal(count, 1, side, side)
-        return filtered(scene, self._optics(count, side)).clamp_min(1e-4)
+        return (filtered(scene, self._optics(count, side)) + self._rulings(count, side, 0.03).abs()).clamp_min(1e-4)
 
     def draw_tints(self, count: int, side: int) -> Tensor:
         """(count, 2, side, side): a colour difference of a photograph, and the brightness that guides it."""
         dice, each = self.dice, (count, 1, 1, 1)
         scene = self._view(torch.stack([self.tints, self.photographs], 1), count, side, 0, True)
         scene[:, :1] = 0.5 + (scene[:, :1] - 0.5) * dice.log_uniform(0.05, 0.8, *each)
-        sd = dice.log_uniform(0.15, 0.9, *each)
-        sd = torch.cat([sd + dice.chance(0.5, *each) * dice.uniform(0, 1, *each), sd], 1)
-        return filtered(scene, gaussian_transfer(side, sd, dice.device))
+        smear = F.pad(dice.chance(0.6, *each) * dice.uniform(0, 1.3, *each), (0, 0, 0, 0, 0, 1))
+        scene = filtered(scene, self._lens(count, side) * gaussian_transfer(side, smear, dice.device))
+        return scene + self._rulings(count, side, 0.1) * dice.uniform(-1, 1, count, 2, 1, 1)
 
     def _view(self, bank: Tensor, count: int, side: int, contexts: int, photographic: bool) -> Tensor:
         """Sample random specimens. In the contexts they have drifted and deformed."""
@@ -96,10 +96,28 @@ class Studio:
         shown = torch.maximum(dice.chance(0.3, *spots), dice.chance(0.35, count, 1 + contexts, 6, 1))
         return (rows * height * shown).transpose(-1, -2) @ columns
 
+    def _rulings(self, count: int, side: int, chance: float) -> Tensor:
+        """Lines and edges that follow the pixel grid, as in a kymograph, a montage or a sensor's first row."""
+        dice, lines = self.dice, (count, 1, 3, 1)
+        axis = torch.arange(side, device=dice.device)
+        place = torch.where(dice.chance(0.2, *lines) > 0, MARGIN, dice.integers(side, *lines))
+        across = torch.where(dice.chance(0.7, *lines) > 0, axis == place, axis <= place)
+        along = (axis - side / 2) * dice.normal(*lines).sign() < dice.uniform(0, 1.5 * side, *lines)
+        height = 0.3 * dice.normal(*lines) * dice.chance(0.6, *lines) * dice.chance(chance, count, 1, 1, 1)
+        rulings = (across * height).mT @ along.float()
+        return rulings if dice.toss(0.5) else rulings.mT
+
+    def _lens(self, count: int, side: int) -> Tensor:
+        """Transfer functions from as sharp as a pixel to slightly soft."""
+        dice, each = self.dice, (count, 1, 1, 1)
+        blur = gaussian_transfer(side, dice.log_uniform(0.15, 0.9, *each), dice.device)
+        return blur * sharpening_transfer(side, dice.chance(0.4, *each) * dice.uniform(0, 0.15, *each))
+
     def _optics(self, count: int, side: int) -> Tensor:
-        """Transfer functions between a Gaussian and the cone of a widefield objective."""
+        """Transfer functions between a Gaussian and the cone of a widefield objective; some are undersampled."""
         dice, each = self.dice, (count, 1, 1, 1)
         sd = dice.log_uniform(0.4, 2.2, *each)
         radius = (torch.hypot(*frequencies(side, dice.device)) * sd / 0.5).clamp_max(1)
         airy = (torch.acos(radius) - radius * (1 - radius**2).sqrt()) * (2 / math.pi)
-        return torch.lerp(gaussian_transfer(side, sd, dice.device), airy, dice.uniform(-0.5, 1.2, *each).clamp(0, 1))
+        optics = torch.lerp(gaussian_transfer(side, sd, dice.device), airy, dice.uniform(-0.5, 1.2, *each).clamp(0, 1))
+        return torch.lerp(optics, self._lens(count, side), dice.chance(0.08, *each))

@@ -21,6 +21,12 @@ def gaussian_transfer(side: int, sd: float | Tensor, device: torch.device) -> Te
     return torch.exp((-2 * math.pi**2 * sd**2 * (rows**2 + columns**2)).clamp_min(-30))
 
 
+def sharpening_transfer(side: int, variance: Tensor) -> Tensor:
+    """Undoes a Gaussian blur, such as the one that drawing and resampling leave."""
+    rows, columns = frequencies(side, variance.device)
+    return torch.exp(2 * math.pi**2 * variance * (rows**2 + columns**2))
+
+
 def filtered(image: Tensor, transfer: Tensor) -> Tensor:
     return torch.fft.irfft2(torch.fft.rfft2(image) * transfer, image.shape[-2:])
 

@@ -9,6 +9,7 @@ from scipy import fft, ndimage
 
 SHORTEST = 48  # rows shorter than this cannot be told from structure
 PARTS = 4
+OUTLYING = 6  # times the median step between rows, which is 4 standard deviations
 
 
 def _steps(plane: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -22,9 +23,14 @@ def _steps(plane: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _profile(steps: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """The cosine spectrum of the rows' offsets."""
-    offsets = np.cumsum((steps * weights).sum(1) / (weights.sum(1) + 1e-30))
-    return fft.dct(np.concatenate([[0], offsets]), norm="ortho")
+    """The cosine spectrum of the rows' offsets.
+
+    Stripes shift every row. A step that stands out from the others is a line or an edge of the picture.
+    """
+    rises = (steps * weights).sum(1) / (weights.sum(1) + 1e-30)
+    measured = np.abs(rises[weights.any(1)])
+    rises[np.abs(rises) > OUTLYING * (np.median(measured) if measured.size else 0)] = 0
+    return fft.dct(np.concatenate([[0], rises.cumsum()]), norm="ortho")
 
 
 def stripe_variance(plane: np.ndarray) -> float:

@@ -8,10 +8,10 @@ from torch.optim.adam import adam
 
 from ..model.masks import Hole, hide
 from ..model.networks import VDN, Planes
+from ..model.passes import ORIENTATIONS, d_net_pass, examine, paper_pass
 from ..model.posterior import Posterior, flatten
 from ..settings import Preset, Settings
 from .lessons import Lesson
-from .passes import ORIENTATIONS, d_net_pass, examine, paper_pass
 
 WARM_UP = 20
 ANCHOR = 0.3

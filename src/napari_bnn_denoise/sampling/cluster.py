@@ -7,12 +7,12 @@ from typing import Any
 
 import torch
 
-from .engine.sampling import Sampler, Tile
-from .engine.survey import Channel
-from .model.devices import choose_device
-from .model.model import Model
-from .settings import Settings
-from .stacks.stack import Region
+from ..model.devices import choose_device
+from ..model.model import Model
+from ..settings import Settings
+from ..stacks.stack import Region
+from ..survey.channel import Channel
+from .sampler import Sampler, Tile
 
 RUN = 8  # neighbouring planes in one task, which share most of their context
 

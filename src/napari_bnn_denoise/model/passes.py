@@ -5,9 +5,9 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from ..model.devices import fast_precision
-from ..model.filters import fill, local_mean
-from ..model.networks import GRID, LAGS, VDN, Evidence, Planes, gather
+from .devices import fast_precision
+from .filters import fill, local_mean
+from .networks import GRID, LAGS, VDN, Evidence, Planes, gather
 
 TRANSPOSED_LAGS = [LAGS.index(lag[::-1]) for lag in LAGS]
 

@@ -10,11 +10,12 @@ from scipy import ndimage
 from ..model.devices import fast_precision
 from ..model.networks import VDN
 from ..stacks.stack import Place, Region, Stack
+from .cleaning import clean
 from .defects import find_ceiling
 from .noise import NoiseLine, fit_noise_line
 from .relations import relate
 from .stripes import stripe_variance
-from .windows import Relations, WindowReader, clean
+from .windows import Relations, WindowReader
 
 SIDE = 512
 PIXELS = 2**20

@@ -6,9 +6,9 @@ from torch import Tensor
 
 from ..model.filters import box, local_mean
 from ..model.networks import Planes
-from .noise import NoiseLine, noise_kernel
-from .survey import Channel
-from .windows import BLOCK, Window
+from ..survey.channel import Channel
+from ..survey.noise import NoiseLine, noise_kernel
+from ..survey.windows import BLOCK, Window
 
 SPOT_THRESHOLD = 0.75  # standard deviations of a matched filter
 SPOT_HINT = 0.11  # of σ, for each further one

@@ -11,14 +11,14 @@ from dataclasses import fields, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from . import __version__
-from .errors import explain
-from .settings import ESTIMATORS, PRESETS, Settings
+from .. import __version__
+from ..errors import explain
+from ..settings import ESTIMATORS, PRESETS, Settings
 
 if TYPE_CHECKING:
-    from .batch import Item
-    from .model.model import Model
-    from .stacks.stack import Stack
+    from ..model.model import Model
+    from ..stacks.stack import Stack
+    from .inputs import Item
 
 MOST_TOGETHER = 16  # files that one model learns from
 
@@ -79,11 +79,11 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _denoise_all(options: argparse.Namespace) -> int:
-    from .batch import find_inputs, list_items
-    from .cluster import connect
-    from .model.devices import choose_device
-    from .model.model import Model
-    from .stacks.files import require_room
+    from ..model.devices import choose_device
+    from ..model.model import Model
+    from ..sampling.cluster import connect
+    from ..stacks.files import require_room
+    from .inputs import find_inputs, list_items
 
     settings = Settings(**{field.name: getattr(options, field.name) for field in fields(Settings)})
     choose_device(settings.device)
@@ -109,16 +109,16 @@ def _denoise_all(options: argparse.Namespace) -> int:
 
 
 def _open(item: Item, options: argparse.Namespace) -> Stack:
-    from .stacks.opening import open_stack
+    from ..stacks.opening import open_stack
 
     return replace(open_stack(item.path, options.axes, item.series), name=item.name)
 
 
 def _learn_together(items: list[Item], options: argparse.Namespace, settings: Settings, start: Model | None) -> Model:
-    from .job import Job
-    from .model.model import Model
-    from .streaming import fingerprint
-    from .terminal import follow
+    from ..job import Job
+    from ..model.model import Model
+    from ..streaming import fingerprint
+    from ..terminal import follow
 
     stacks = []
     for item in items[:: -(-len(items) // MOST_TOGETHER)]:
@@ -139,9 +139,9 @@ def _learn_together(items: list[Item], options: argparse.Namespace, settings: Se
 def _denoise(
     item: Item, options: argparse.Namespace, settings: Settings, model: Model | None, client: Any, inputs: set[Path]
 ) -> str:
-    from .job import Job
-    from .stacks.destination import Destination
-    from .streaming import is_done, run_to_disk
+    from ..job import Job
+    from ..stacks.destination import Destination
+    from ..streaming import is_done, run_to_disk
 
     stack, job = _open(item, options), Job(settings, model)
     images = ("denoised", "uncertainty", *(["noise_variance"] if options.noise else []))

@@ -10,9 +10,9 @@ from torch import Tensor
 from ..model.filters import box
 from ..model.masks import Hole, hide
 from ..model.networks import LAGS, VDN, Planes
-from .passes import ORIENTATIONS, d_net_pass, examine
-from .survey import Channel
-from .windows import Window
+from ..model.passes import ORIENTATIONS, d_net_pass, examine
+from ..survey.channel import Channel
+from ..survey.windows import Window
 
 HELD_OUT = 0.1
 STRONG = 0.1  # correlation from which a neighbour is hidden along with a pixel

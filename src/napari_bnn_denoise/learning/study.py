@@ -13,9 +13,9 @@ from ..model.networks import VDN
 from ..model.posterior import Posterior
 from ..settings import Settings
 from ..stacks.stack import Place, Region, Stack
+from ..survey.channel import SIDE, Channel, channel_axes, sample_regions, survey
 from .exam import Exam, sit_exam
 from .lessons import Lesson, prepare_lesson
-from .survey import SIDE, Channel, channel_axes, sample_regions, survey
 
 LESSON_PIXELS, MOST_LESSONS, MOST_CHANNELS = 2**21, 32, 16
 EXAM_PIXELS, MOST_EXAM_WINDOWS = 2**19, 16

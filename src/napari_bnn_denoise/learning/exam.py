@@ -8,9 +8,9 @@ from scipy import ndimage
 from torch import Tensor, nn
 
 from ..model.networks import VDN, gather
+from ..model.passes import ORIENTATIONS, d_net_pass, examine
+from ..survey.noise import noise_kernel
 from .lessons import Lesson
-from .noise import noise_kernel
-from .passes import ORIENTATIONS, d_net_pass, examine
 
 HOLE_HANDICAP = 0.008  # of σ², for each further pixel of a hole
 STEIN_SLACK = 0.005  # of σ²: how far skewed noise and a slightly wrong σ mislead Stein's estimate

@@ -9,16 +9,16 @@ import torch
 from torch import Tensor
 
 from ..errors import is_out_of_memory
+from ..learning.lessons import paper_scale
 from ..model.filters import box
 from ..model.model import Model
 from ..model.networks import Evidence, gather
+from ..model.passes import ORIENTATIONS, d_net_pass, examine, paper_pass
 from ..settings import PRESETS, Settings
 from ..stacks.stack import Region
+from ..survey.channel import Channel
+from ..survey.windows import BLOCK, Window, WindowReader
 from .finishing import defer_to_raw, doubt_saturation, hint_at_faint_spots, restore_brightness, sharpen_noise_map
-from .lessons import paper_scale
-from .passes import ORIENTATIONS, d_net_pass, examine, paper_pass
-from .survey import Channel
-from .windows import BLOCK, Window, WindowReader
 
 HALO = 64
 MASK_PERIOD = 509  # a prime, so that masks never fall in step with the networks' grids

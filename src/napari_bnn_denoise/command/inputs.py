@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from .stacks.folders import is_result, is_zarr, list_images, stem
-from .stacks.opening import count_series
-from .stacks.read_tiff import look_over
+from ..stacks.folders import is_result, is_zarr, list_images, stem
+from ..stacks.opening import count_series
+from ..stacks.read_tiff import look_over
 
 
 class Item(NamedTuple):

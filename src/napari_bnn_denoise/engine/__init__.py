@@ -1,1 +1,0 @@
-"""Learning from a stack and sampling its estimate. No Qt, no napari, no files."""

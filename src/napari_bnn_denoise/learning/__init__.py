@@ -1,0 +1,1 @@
+"""Learning from the image itself, and the exam that decides how much of that to use."""
