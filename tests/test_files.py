@@ -6,7 +6,7 @@ import tifffile
 import zarr
 
 from napari_bnn_denoise import run
-from napari_bnn_denoise.command.inputs import list_items
+from napari_bnn_denoise.command.inputs import list_items, with_archives
 from napari_bnn_denoise.stacks import read_tiff, writing
 from napari_bnn_denoise.stacks.opening import open_stack
 from napari_bnn_denoise.stacks.stack import Calibration, Stack
@@ -248,3 +248,25 @@ def test_a_folder_with_a_file_missing_is_not_interleaved(tmp_path):
         tifffile.imwrite(tmp_path / f"a_t{number // 2}_c{number % 2}.tif", plane)
     with pytest.raises(ValueError, match="3 × 2 files, but there are 5"):
         open_stack(tmp_path)
+
+
+@pytest.mark.parametrize("said", ["state.acq.numberOfChannelsSave=2", "a=1\nscanimage.SI4.channelsSave = [1;3]"])
+@pytest.mark.parametrize("pages", [6, 5])
+def test_the_channels_of_older_scanimage_files_are_told_apart(tmp_path, said, pages):
+    with tifffile.TiffWriter(path := tmp_path / "scan.tif") as tiff:
+        for plane in MOVIE[:pages]:
+            tiff.write(plane, description=said, metadata=None)
+    stack = open_stack(path)
+    assert stack.axes == "TCYX"
+    np.testing.assert_array_equal(pixels(stack), MOVIE.reshape(3, 2, 40, 48)[: pages // 2])
+
+
+def test_a_file_of_many_series_is_not_parsed_again_for_each(tmp_path, monkeypatch):
+    with tifffile.TiffWriter(path := tmp_path / "plate.ome.tif") as tiff:
+        for plane in MOVIE:
+            tiff.write(plane, compression="zlib")
+    opened, parse = [], read_tiff._open
+    monkeypatch.setattr(read_tiff, "_open", lambda path: opened.append(parse(path)) or opened[-1])
+    stacks = [archive.open(item.series) for item, archive in with_archives(list_items([path], None))]
+    np.testing.assert_array_equal([pixels(stack) for stack in stacks], MOVIE)
+    assert [tiff.filehandle.closed for tiff in opened] == [True, False]

@@ -50,6 +50,28 @@ def test_colours_help_but_channels_stay_apart(truth, random):
     assert gain_from_context(noisy, scene, "YXC")[0] == 0
 
 
+def test_colours_of_any_level_are_each_as_good_as_alone(truth, random):
+    part, other = truth[:128, :128], truth[128:, 128:]
+    scene = np.stack([part + 0.3 * other, 100 * (0.3 * part + other), 3000 * part], -1)
+    noisy = random.poisson(scene)
+    together, alone = (run(noisy, axes, preset="instant") for axes in ("YXS", "YXC"))
+    assert together.report.channels[0].context == "S"
+    for colour in range(3):
+        scores = [psnr(result.denoised[..., colour], scene[..., colour]) for result in (together, alone)]
+        assert scores[0] > scores[1] - 0.3
+        assert 0.6 < rms(((together.denoised - scene) / together.uncertainty)[..., colour]) < 1.3
+
+
+def test_a_gap_in_one_colour_does_not_harm_the_others(truth, random):
+    scene = 20 + truth[:128, :128, None] * [1, 0.9, 0.8]
+    noisy = random.poisson(scene).astype(float)
+    noisy[:, :30, 2], noisy[60:64, 60:64, 1] = 0, np.nan
+    result = run(noisy, preset="instant")
+    np.testing.assert_array_equal(np.isnan(result.denoised), np.isnan(noisy))
+    assert (result.denoised[:, :30, 2] == 0).all()
+    assert rms((result.denoised - scene)[:, :30, :2]) < 0.3 * rms((noisy - scene)[:, :30, :2])
+
+
 def test_grey_saved_as_rgb_and_repeated_frames_are_still_denoised(noisy, truth):
     assert gain_from_context(np.stack([noisy] * 3, -1), truth[..., None], "YXS")[0] > -0.1
     assert gain_from_context(np.stack([noisy[:96, :96]] * 6), truth[:96, :96], "TYX")[0] > -0.1

@@ -246,6 +246,25 @@ def test_reading_measuring_saving_and_copying(viewer, open_widget, press, movie_
     assert (panel.outcome.result.report.model, panel.outcome.result.report.settings.steps) == (result.report.model, 0)
 
 
+@pytest.mark.parametrize(
+    ("shape", "marked", "placing"),
+    [
+        ((64, 64), np.s_[8:20, 12:30], {}),
+        ((64, 64), np.s_[8:20, 12:30], {"scale": (0.5, 0.5), "translate": (7, 7)}),
+        ((64, 64), np.s_[4:16, 2:20], {"scale": (0.5, 0.5), "translate": (9, 12)}),
+        ((32, 32), np.s_[4:10, 6:15], {"scale": (1, 1), "translate": (7.25, 7.25)}),
+    ],
+)
+def test_labels_are_measured_where_they_lie(viewer, open_widget, press, shape, marked, placing):
+    viewer.add_image(MOVIE[0], scale=(0.5, 0.5), translate=(7, 7))
+    widget, labels = open_widget(), np.zeros(shape, int)
+    press(widget, widget.denoise)
+    labels[marked] = 3
+    widget.results.regions.value = viewer.add_labels(labels, **placing)
+    press(widget, widget.results.measure)
+    assert widget.results.columns["raw_mean"] == pytest.approx([MOVIE[0, 8:20, 12:30].mean()])
+
+
 def test_a_layer_of_any_name_can_be_saved(viewer, open_widget, press, tmp_path):
     viewer.add_image(MOVIE[0], name="../a :: b/c")
     widget = open_widget()

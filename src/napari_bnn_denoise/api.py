@@ -13,7 +13,7 @@ from .settings import Settings
 from .stacks.canvas import Canvas
 from .stacks.destination import Destination
 from .stacks.opening import open_stack
-from .streaming import run_to_disk
+from .streaming import RunToDisk
 from .terminal import follow
 
 
@@ -86,5 +86,5 @@ def run(
             assert result
             return result
         destination = Destination(Path(out), stack.name, overwrite=overwrite)
-        result = run_to_disk(job, stack, destination, connected)
+        result = RunToDisk(job, stack, destination).finish(connected)
     return replace(result, images=destination.reopen(stack))

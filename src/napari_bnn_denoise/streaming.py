@@ -15,44 +15,43 @@ from .stacks.stack import Stack
 from .terminal import follow
 
 
-def run_to_disk(job: Job, stack: Stack, destination: Destination, client: Any = None) -> Result:
-    """The result's own images are gone on return; the files hold them."""
-    identity = _identify(job, stack, destination)
-    with destination.locked():
-        resuming = Canvas.holds(destination.workspace, identity)
-        ours = resuming or _was_written(destination, identity)
-        replace(destination, overwrite=destination.overwrite or ours).check(stack, 0 if resuming else 16)
-        canvas = Canvas(stack, destination.workspace, identity)
+class RunToDisk:
+    def __init__(self, job: Job, stack: Stack, destination: Destination) -> None:
+        self.job, self.stack, self.destination = job, stack, destination
+        # An array has no identity, because it may change unseen.
+        self.identity = fingerprint(job, [stack], destination.keep_dtype) if stack.files else None
+
+    @property
+    def is_done(self) -> bool:
+        """Whether this very run has left all its files."""
+        return all(path.exists() for path in self.destination.paths) and self._was_written()
+
+    def finish(self, client: Any = None) -> Result:
+        """The result's own images are gone on return; the files hold them."""
+        stack, destination = self.stack, self.destination
+        with destination.locked():
+            resuming = Canvas.holds(destination.workspace, self.identity)
+            overwrite = destination.overwrite or resuming or self._was_written()
+            replace(destination, overwrite=overwrite).check(stack, 0 if resuming else 16)
+            canvas = Canvas(stack, destination.workspace, self.identity)
+            try:
+                result = follow(self.job.run(stack, canvas, client), stack.name)
+            except BaseException:
+                if self.identity is None or not canvas.done:
+                    canvas.discard()
+                raise
+            assert result
+            result = replace(result, report=replace(result.report, identity=self.identity))
+            destination.write(stack, canvas.images, result.report.to_json())
+            canvas.discard()
+        return result
+
+    def _was_written(self) -> bool:
         try:
-            result = follow(job.run(stack, canvas, client), stack.name)
-        except BaseException:
-            if identity is None or not canvas.done:
-                canvas.discard()
-            raise
-        assert result
-        result = replace(result, report=replace(result.report, identity=identity))
-        destination.write(stack, canvas.images, result.report.to_json())
-        canvas.discard()
-    return result
-
-
-def is_done(job: Job, stack: Stack, destination: Destination) -> bool:
-    """Whether this very run has left all its files."""
-    return all(path.exists() for path in destination.paths) and _was_written(
-        destination, _identify(job, stack, destination)
-    )
-
-
-def _was_written(destination: Destination, identity: str | None) -> bool:
-    try:
-        return identity is not None and json.loads(destination.report.read_text("utf-8"))["identity"] == identity
-    except (OSError, ValueError, KeyError, TypeError):
-        return False
-
-
-def _identify(job: Job, stack: Stack, destination: Destination) -> str | None:
-    """None for an array, which may change unseen."""
-    return fingerprint(job, [stack], destination.keep_dtype) if stack.files else None
+            written = json.loads(self.destination.report.read_text("utf-8"))["identity"]
+        except (OSError, ValueError, KeyError, TypeError):
+            return False
+        return self.identity is not None and written == self.identity
 
 
 def fingerprint(job: Job, stacks: Sequence[Stack], *more: object) -> str:

@@ -84,7 +84,7 @@ def describe_channel(channel: Channel, images: Images, trust: float, total_error
                 correlation=tuple(correlation.tolist()),
                 row_stripes=float(channel.stripes[colour, 0] ** 0.5),
                 column_stripes=float(channel.stripes[colour, 1] ** 0.5),
-                context=channel.relations.axes + "S" * any(channel.relations.partners),
+                context=channel.relations.axes + "S" * bool(channel.relations.mixing),
                 trust=trust,
                 uncertainty=error**0.5,
                 estimated_gain_db=float(10 * np.log10(noise / error / total_error)) if noise > 0 and error > 0 else 0.0,

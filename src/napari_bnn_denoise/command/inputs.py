@@ -1,14 +1,14 @@
 """From the inputs of a command to a list of images with names of their own."""
 
 import glob
+import itertools
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 from ..stacks.folders import is_result, is_zarr, list_images, stem
-from ..stacks.opening import count_series
-from ..stacks.read_tiff import look_over
+from ..stacks.opening import Archive
 
 
 class Item(NamedTuple):
@@ -36,14 +36,20 @@ def list_items(paths: Sequence[Path], series: int | None) -> list[Item]:
     for path in paths:
         if path.resolve() in covered:  # by an OME data set in several files
             continue
+        archive = Archive(path)
         try:
-            count, files = (count_series(path), set()) if path.is_dir() else look_over(path)
+            numbers = [series] if series is not None or len(archive) == 1 else list(range(len(archive)))
+            covered |= archive.files
+            items += [Item(path, number, archive.name(number)) for number in numbers]
         except Exception:
-            count, files = 1, set()
-        covered |= files
-        numbers = [series] if series is not None or count == 1 else list(range(count))
-        items += [Item(path, number, stem(path) + (f"_s{number}" if count > 1 else "")) for number in numbers]
+            items.append(Item(path, series, stem(path)))
     return _tell_apart(items)
+
+
+def with_archives(items: Sequence[Item]) -> Iterator[tuple[Item, Archive]]:
+    """The series of one file share its archive, and only one file is open at a time."""
+    for path, group in itertools.groupby(items, lambda item: item.path):
+        yield from zip(group, itertools.repeat(Archive(path)))
 
 
 def _tell_apart(items: list[Item]) -> list[Item]:

@@ -50,12 +50,12 @@ class Lesson:
 
 @torch.no_grad()
 def prepare_lesson(vdn: VDN, channel: Channel, window: Window) -> Lesson:
-    planes = window.planes
-    correlation = torch.from_numpy(channel.correlation).to(planes.values.device)
+    planes = window.components
+    correlation = torch.from_numpy(channel.component_correlation).to(planes.values.device)
     evidence, variance = examine(vdn, planes, correlation)
     estimate, error = d_net_pass(vdn.d_net, evidence, ORIENTATIONS[0])
     targets = planes.valid * (box(window.pad(window.cleaned.clipped)) < 0.5)
-    hole, faint = _shared_noise(channel.correlation, (planes.values - estimate) * targets)
+    hole, faint = _shared_noise(channel.component_correlation, (planes.values - estimate) * targets)
     typical = (variance * planes.valid).sum() / planes.valid.sum().clamp_min(1) + 1e-20
     scale = *paper_scale(channel, window), window.cleaned.unit
     return Lesson(planes, correlation, hole, faint, targets, estimate, error, variance, typical, *scale)

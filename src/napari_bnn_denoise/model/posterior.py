@@ -76,6 +76,11 @@ class Posterior:
         network.load_state_dict(self.unflatten(vector), assign=True)
         return network
 
+    def trusted(self, share: float) -> "Posterior":
+        """Only a share of the way from the prior's mean, in the weights and in their spread."""
+        mean = torch.lerp(self.prior_mean, self.mean, share)
+        return replace(self, mean=mean, rho=(share * self.spread).expm1().log())
+
     def copy_to(self, device: torch.device) -> "Posterior":
         mean, rho, prior_mean = (item.to(device, copy=True) for item in (self.mean, self.rho, self.prior_mean))
         return replace(self, mean=mean, rho=rho, prior_mean=prior_mean)

@@ -1,5 +1,7 @@
 """What makes the networks' answer fit to measure on. `error` and `noise` are variances."""
 
+from typing import NamedTuple
+
 import numpy as np
 import torch
 from torch import Tensor
@@ -12,6 +14,14 @@ from ..survey.windows import BLOCK, Window
 
 SPOT_THRESHOLD = 0.75  # standard deviations of a matched filter
 SPOT_HINT = 0.11  # of σ, for each further one
+BEYOND_CEILING = 0.25  # of the range of brightness: the doubt deep in a saturated area
+
+
+class Answer(NamedTuple):
+    mean: Tensor
+    error: Tensor
+    spread: Tensor  # the variance among the Monte Carlo samples
+    noise: Tensor
 
 
 def sharpen_noise_map(window: Window, lines: list[NoiseLine], mean: Tensor, noise: Tensor) -> Tensor:
@@ -64,7 +74,19 @@ def restore_brightness(planes: Planes, mean: Tensor, noise: Tensor) -> Tensor:
     return mean + lost * share / local_mean(share, planes.valid, BLOCK).clamp_min(1e-30)
 
 
-def doubt_saturation(planes: Planes, mean: Tensor, error: Tensor, noise: Tensor, clipped: Tensor) -> Tensor:
-    """The truth may lie any distance above the ceiling, the more so deep in a clipped area."""
-    height = (planes.values * clipped).amax((2, 3), keepdim=True) - mean.amin((2, 3), keepdim=True)
-    return error + clipped * (noise + (0.25 * height * box(clipped)) ** 2)
+def as_images(window: Window, channel: Channel, answer: Answer) -> np.ndarray:
+    """The four images in the input's units, with saturated, invalid and padding pixels marked."""
+    cleaned, (mean, error, spread, noise) = window.cleaned, answer
+    # The truth may lie any distance above the ceiling, the more so deep in a clipped area.
+    clipped = window.pad(cleaned.clipped)
+    height = (window.planes.values * clipped).amax((2, 3), keepdim=True) - mean.amin((2, 3), keepdim=True)
+    error = error + clipped * (noise + (BEYOND_CEILING * height * box(clipped)) ** 2)
+    uncertainty = np.sqrt(window.variance(error) + cleaned.stripes_left)
+    images = np.stack(
+        [window.intensity(mean), uncertainty, window.variance(spread), window.variance(noise)], dtype=np.float32
+    )
+    images[:, cleaned.flags["invalid"]] = np.nan
+    images[1:, cleaned.padding] = 0
+    images[0] = np.where(cleaned.padding, cleaned.padding_value, images[0])
+    images[1, cleaned.padding & cleaned.clipped] = BEYOND_CEILING * np.ptp(channel.span)  # an all-white window
+    return images

@@ -7,9 +7,9 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from . import read_tiff
 from .axes import UNKNOWN, guess_axes
 from .lazy import Pieces
+from .read_tiff import TiffImages
 from .stack import Stack
 
 TIFF_SUFFIX = r"\.(tiff?|btf|tf8|lsm|stk)"
@@ -50,14 +50,14 @@ def read_folder(folder: Path) -> Stack:
     files = [path.resolve() for path in listed]
     if not files:
         raise FileNotFoundError(f"The folder {folder} holds no TIFF files. Give a file, or a folder of them.")
-    if read_tiff.look_over(files[0]).series > 1:
+    if len(images := TiffImages(files[0])) > 1:
         raise ValueError(f"The files in {folder} hold several series. Give one of the files, and choose a series.")
-    first = read_tiff.read_tiff(files[0], 0)
+    first = images[0]
     if set(files) <= set(first.files):  # one file, or one OME data set in many
         return first
 
     def open_piece(number: int) -> Any:
-        piece = read_tiff.read_tiff(files[number], 0)
+        piece = TiffImages(files[number])[0]
         if (piece.shape, piece.dtype) != (first.shape, first.dtype):
             raise ValueError(
                 f"{files[number]} is {piece.shape} {piece.dtype}, unlike {files[0].name}, which is "

@@ -1,5 +1,6 @@
 """From whatever a user hands over to a `Stack`."""
 
+import functools
 import os
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -7,16 +8,16 @@ from typing import Any
 
 import numpy as np
 
-from . import read_tiff
 from .axes import guess_axes, parse_axes
 from .folders import is_zarr, read_folder, stem
+from .read_tiff import TiffImages
 from .stack import Stack
 
 
 def open_stack(image: Any, axes: str | None = None, series: int | None = None) -> Stack:
     """Open an array-like, a TIFF, a Zarr, or a folder of TIFFs, without reading its pixels."""
     if isinstance(image, str | os.PathLike):
-        return _open_path(Path(image).expanduser(), axes, series)
+        return Archive(Path(image).expanduser()).open(series, axes)
     if series is not None:
         raise ValueError("series= picks an image from a file. Leave it out for an array.")
     if hasattr(image, "detach"):  # a torch tensor
@@ -32,14 +33,41 @@ def open_stack(image: Any, axes: str | None = None, series: int | None = None) -
     return Stack(data, guess_axes(shape), guessed=len(shape) > 2)
 
 
-def count_series(path: Path) -> int:
-    if is_zarr(path):
-        from . import read_zarr
+class Archive:
+    """A file or folder that holds one or more series. It is parsed once, when first needed."""
 
-        return read_zarr.count_series(path)
-    if not path.exists():
-        raise FileNotFoundError(f"There is no file at {path}. Check the path.")
-    return 1 if path.is_dir() else read_tiff.look_over(path).series
+    def __init__(self, path: Path) -> None:
+        self.path = path
+
+    @functools.cached_property
+    def _images(self) -> Any:
+        if is_zarr(self.path):
+            from .read_zarr import ZarrImages
+
+            return ZarrImages(self.path)
+        if not self.path.exists():
+            raise FileNotFoundError(f"There is no file at {self.path}. Check the path.")
+        return [read_folder(self.path)] if self.path.is_dir() else TiffImages(self.path)
+
+    def __len__(self) -> int:
+        return len(self._images)
+
+    @property
+    def files(self) -> set[Path]:
+        """All the files that lead to these same series."""
+        return self._images.files if isinstance(self._images, TiffImages) else {self.path.resolve()}
+
+    def name(self, series: int | None) -> str:
+        return stem(self.path) + (f"_s{series}" if len(self) > 1 else "")
+
+    def open(self, series: int | None, axes: str | None = None) -> Stack:
+        if series is None and len(self) > 1:
+            raise ValueError(f"{self.path} holds {len(self)} series. Choose one with series=0 to {len(self) - 1}.")
+        if series is not None and series not in range(len(self)):
+            raise ValueError(f"{self.path} has no series {series!r}. Choose from 0 to {len(self) - 1}.")
+        stack = self._images[series or 0]
+        stack = replace(stack, name=self.name(series), data=_Reopened(stack.data, self.path.resolve(), series))
+        return stack if axes is None else relabel(stack, axes)
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,24 +89,7 @@ class _Reopened:
 
 
 def _reopen(path: Path, series: int | None) -> Any:
-    return _open_path(path, None, series).data
-
-
-def _open_path(path: Path, axes: str | None, series: int | None) -> Stack:
-    count = count_series(path)
-    if series is None and count > 1:
-        raise ValueError(f"{path} holds {count} series. Choose one with series=0 to {count - 1}.")
-    if series not in (None, *range(count)):
-        raise ValueError(f"{path} has no series {series!r}. Choose from 0 to {count - 1}.")
-    if is_zarr(path):
-        from .read_zarr import read_zarr
-
-        stack = read_zarr(path, series or 0)
-    else:
-        stack = read_folder(path) if path.is_dir() else read_tiff.read_tiff(path.resolve(), series or 0)
-    name = stem(path) + (f"_s{series}" if count > 1 else "")
-    stack = replace(stack, name=name, data=_Reopened(stack.data, path.resolve(), series))
-    return stack if axes is None else relabel(stack, axes)
+    return Archive(path).open(series).data
 
 
 def relabel(stack: Stack, axes: str) -> Stack:

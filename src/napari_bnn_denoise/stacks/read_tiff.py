@@ -1,10 +1,11 @@
 """TIFF files as lazy stacks, mending what their headers get wrong."""
 
 import math
+import re
 import threading
 import weakref
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import tifffile
 
@@ -18,34 +19,33 @@ LARGEST_CHUNK = 2**31
 MEANINGS = {"M": "R", "E": "C", "H": "C"}  # of tifffile's letters: mosaic tile, wavelength, lifetime
 
 
-class Contents(NamedTuple):
-    series: int
-    files: set[Path]  # an OME data set may span many
+class TiffImages:
+    """The images of one TIFF. The file is parsed once, and stays open while any of them needs it."""
 
+    def __init__(self, path: Path) -> None:
+        self._path, self._tiff = path.resolve(), _open(path)
+        weakref.finalize(self, self._tiff.close)
+        self._groups = _groups(self._tiff)
 
-def look_over(path: Path) -> Contents:
-    with _open(path) as tiff:
-        return Contents(len(_groups(tiff)), {path.resolve()}.union(*map(_files, tiff.series)))
+    def __len__(self) -> int:
+        return len(self._groups)
+
+    def __getitem__(self, series: int) -> Stack:
+        stack = _read(self._tiff, self._path, self._groups[series])
+        if not isinstance(stack.data, RawFile):
+            weakref.finalize(stack.data, len, self)  # the call does nothing, but holds on to its argument
+        return stack
+
+    @property
+    def files(self) -> set[Path]:
+        """An OME data set may span many."""
+        return {self._path}.union(*map(_files, self._tiff.series))
 
 
 def _files(series: Any) -> set[Path]:
     """Where the pixels are. tifffile's `parent` of a series is only the file that was opened."""
     pages = series if series.kind in ("ome", "mmstack", "ndtiff") else [series.keyframe]
     return {Path(name).resolve() for name in {page.parent.filehandle.path for page in pages if page is not None}}
-
-
-def read_tiff(path: Path, series: int) -> Stack:
-    tiff = _open(path)
-    try:
-        stack = _read(tiff, path, _groups(tiff)[series])
-    except BaseException:
-        tiff.close()
-        raise
-    if isinstance(stack.data, RawFile):
-        tiff.close()
-    else:
-        weakref.finalize(stack.data, tiff.close)
-    return stack
 
 
 def _open(path: Path) -> tifffile.TiffFile:
@@ -60,13 +60,32 @@ def _open(path: Path) -> tifffile.TiffFile:
             # The shape that it promises would hide its whole pages.
             tiff.close()
             tiff = tifffile.TiffFile(path, is_shaped=False)
+        elif tiff.is_scanimage and tiff.filehandle.size < 2**31 and not tiff.is_bigtiff:
+            # tifffile infers these files' pages from their spacing, and can miss the last one.
+            tiff.close()
+            tiff = tifffile.TiffFile(path, is_scanimage=False)
+            tiff.is_scanimage = True  # type: ignore[attr-defined]
         if not tiff.series:
             raise ValueError("it has no image")
     except Exception as error:
         tiff.close()
         raise ValueError(f"{path} is damaged or cut short ({error}). Export or copy it again.") from error
+    if tiff.series[0].kind == "scanimage":
+        _unravel_scanimage(tiff)
     tiff.filehandle.set_lock(True)
     return tiff
+
+
+def _unravel_scanimage(tiff: tifffile.TiffFile) -> None:
+    """ScanImage before 2016 interleaves channels and says so only in its description, which tifffile does not read."""
+    series, page = tiff.series[0], tiff.pages.first
+    count = re.search(r"numberOfChannelsSave\s*=\s*(\d+)", page.description)
+    listed = re.search(r"channels?Save\s*=\s*\[([\d;, ]+)\]", page.description)
+    channels = int(count[1]) if count else len(re.findall(r"\d+", listed[1])) if listed else 1
+    if "C" not in series.axes and 1 < channels <= len(series):
+        steps = len(series) // channels
+        pages = list(series)[: steps * channels]
+        tiff.series[0] = tifffile.TiffPageSeries(pages, (steps, channels, *page.shape), page.dtype, "IC" + page.axes)
 
 
 def _groups(tiff: tifffile.TiffFile) -> list[list[int]]:

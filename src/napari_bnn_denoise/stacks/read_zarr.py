@@ -23,15 +23,22 @@ def _images(node: Any) -> list[Any]:
     return [image for name, child in children if name != "labels" for image in _images(child)]
 
 
-def count_series(path: Path) -> int:
-    images = _images(zarr.open(path, mode="r"))
-    if not images:
-        raise ValueError(f"{path} holds no OME-Zarr image. Give the path of an image or of an array in it.")
-    return len(images)
+class ZarrImages:
+    """The images of one Zarr, which is searched once."""
+
+    def __init__(self, path: Path) -> None:
+        self._path, self._nodes = path, _images(zarr.open(path, mode="r"))
+        if not self._nodes:
+            raise ValueError(f"{path} holds no OME-Zarr image. Give the path of an image or of an array in it.")
+
+    def __len__(self) -> int:
+        return len(self._nodes)
+
+    def __getitem__(self, series: int) -> Stack:
+        return _read(self._path, self._nodes[series])
 
 
-def read_zarr(path: Path, series: int) -> Stack:
-    node = _images(zarr.open(path, mode="r"))[series]
+def _read(path: Path, node: Any) -> Stack:
     files = ((path / node.path).resolve(),)
     if isinstance(node, zarr.Array):
         return Stack(node, guess_axes(node.shape), path.name, files=files, guessed=node.ndim > 2)

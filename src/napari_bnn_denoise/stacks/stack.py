@@ -101,13 +101,18 @@ class Stack:
             cuts.append(slice(start, min(start + side, size)))
         return Region({axis: min(max(point.get(axis, 0), 0), self.sizes[axis] - 1) for axis in self.plane_axes}, *cuts)
 
+    def grid(self, height: int, width: int) -> list[tuple[slice, slice]]:
+        """Cut a plane into pieces of this size; the last ones may be smaller."""
+        cuts = zip(self.plane_shape, (height, width), strict=True)
+        return list(
+            itertools.product(
+                *([slice(at, min(at + step, size)) for at in range(0, size, step)] for size, step in cuts)
+            )
+        )
+
     def tiles(self, most: int) -> list[tuple[slice, slice]]:
-        """Cut a plane into tiles of at most `most` pixels a side, starting at multiples of 32."""
-        cuts = []
-        for size in self.plane_shape:
-            step = math.ceil(size / math.ceil(size / most) / 32) * 32
-            cuts.append([slice(start, min(start + step, size)) for start in range(0, size, step)])
-        return list(itertools.product(*cuts))
+        """A grid of nearly equal tiles of at most `most` pixels a side, starting at multiples of 32."""
+        return self.grid(*(math.ceil(size / math.ceil(size / most) / 32) * 32 for size in self.plane_shape))
 
     def key(self, region: Region) -> tuple[Any, ...]:
         where: dict[str, Any] = {"S": slice(None), **region.place, "Y": region.rows, "X": region.columns}

@@ -1,5 +1,6 @@
 """Pixel sizes, time steps and channel names, from the places where TIFF writers put them."""
 
+import functools
 import math
 import re
 from typing import Any
@@ -76,11 +77,16 @@ def read_calibration(tiff: tifffile.TiffFile, series: int, channels: int) -> Cal
     return Calibration({axis: step for axis, step in steps.items() if step}, tuple(map(str, names)) if named else ())
 
 
-def _ome(xml: str, series: int) -> tuple[dict[str, float], list[str]]:
+@functools.lru_cache(1)  # a plate's file asks once for each of its thousands of images
+def _ome_images(xml: str) -> list[ElementTree.Element]:
     try:
-        images = ElementTree.fromstring(xml).findall("{*}Image/{*}Pixels")
+        return ElementTree.fromstring(xml).findall("{*}Image/{*}Pixels")
     except ElementTree.ParseError:  # tifffile then reads the pages as a plain TIFF
-        images = []
+        return []
+
+
+def _ome(xml: str, series: int) -> tuple[dict[str, float], list[str]]:
+    images = _ome_images(xml)
     if series >= len(images):
         return {}, []
     pixels = images[series]

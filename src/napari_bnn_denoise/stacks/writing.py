@@ -104,11 +104,9 @@ def zarr_axes(stack: Stack) -> str:
 
 
 def _regions(stack: Stack, side: int) -> Iterator[Region]:
-    rows, columns = (
-        [slice(start, min(start + side, size)) for start in range(0, size, side)] for size in stack.plane_shape
-    )
     places = stack.places("".join(axis for axis in file_axes(stack) if axis in stack.plane_axes))
-    return (Region(place, row, column) for place in places for row in rows for column in columns)
+    pieces = stack.grid(side, side)
+    return (Region(place, *piece) for place in places for piece in pieces)
 
 
 def _convert(values: np.ndarray, dtype: np.dtype) -> np.ndarray:

@@ -15,7 +15,7 @@ from .defects import find_ceiling
 from .noise import NoiseLine, fit_noise_line
 from .relations import relate
 from .stripes import stripe_variance
-from .windows import Relations, WindowReader
+from .windows import Relations, Window, WindowReader
 
 SIDE = 512
 PIXELS = 2**20
@@ -34,6 +34,7 @@ class Channel:
     place: Place
     regions: list[Region]  # a sample that stands for the whole
     correlation: np.ndarray  # at LAGS
+    component_correlation: np.ndarray  # the same, unless colours are mixed
     lines: list[NoiseLine]
     ceiling: np.ndarray  # the level of saturation
     span: tuple[float, float]  # from black to white, for the paper's network
@@ -83,14 +84,7 @@ def survey(stack: Stack, place: Place, vdn: VDN, device: torch.device, *, contex
 
     reader = WindowReader(stack, typical_stripes, ceiling, Relations(), device)
     windows = [reader.read(region) for region in regions]
-    variances, votes = [], []
-    for window in windows:
-        with torch.no_grad(), fast_precision(device):
-            noise = vdn.s_net(window.planes)
-        variances.append(window.variance(noise.variance))
-        votes.append(noise.correlation.cpu().numpy())
-    say = np.array([[values.size + 1e-9 for values in colours] for colours in usable])[..., None]
-    correlation = ((np.array(votes) * say).sum(0) / say.sum(0)).astype(np.float32)
+    variances, correlation = _measure_noise(vdn, windows)
 
     intensities = [window.cleaned.values * window.cleaned.unit + window.cleaned.offset for window in windows]
     unclipped = [
@@ -101,9 +95,25 @@ def survey(stack: Stack, place: Place, vdn: VDN, device: torch.device, *, contex
         for colour in range(stack.colours)
     ]
     relations = relate(reader, sequence_axes(stack), windows, variances, correlation) if context else Relations()
-    return Channel(
-        stack, place, regions, correlation, lines, ceiling, _span(stack, intensities), typical_stripes, relations
-    )
+    of_components = correlation
+    if relations.mixing:
+        reader = WindowReader(stack, typical_stripes, ceiling, Relations(mixing=relations.mixing), device)
+        _, of_components = _measure_noise(vdn, [reader.read(region) for region in regions])
+    span = _span(stack, intensities)
+    return Channel(stack, place, regions, correlation, of_components, lines, ceiling, span, typical_stripes, relations)
+
+
+def _measure_noise(vdn: VDN, windows: list[Window]) -> tuple[list[np.ndarray], np.ndarray]:
+    """S-Net's map for each window, and the correlation that they vote for, each by its valid pixels."""
+    variances, votes, says = [], [], []
+    for window in windows:
+        with torch.no_grad(), fast_precision(window.components.values.device):
+            noise = vdn.s_net(window.components)
+        variances.append(window.variance(noise.variance))
+        votes.append(noise.correlation)
+        says.append(window.components.valid.sum((2, 3)) + 1e-9)
+    say = torch.stack(says)
+    return variances, ((torch.stack(votes) * say).sum(0) / say.sum(0)).cpu().numpy()
 
 
 def _span(stack: Stack, planes: list[np.ndarray]) -> tuple[float, float]:

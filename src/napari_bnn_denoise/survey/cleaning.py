@@ -20,6 +20,11 @@ class Cleaned(NamedTuple):
     clipped: np.ndarray
     stripes_left: np.ndarray  # a variance for each colour, in the image's units
 
+    @property
+    def flags(self) -> dict[str, np.ndarray]:
+        invalid = np.isnan(self.values) & ~self.padding & ~self.hot
+        return {"invalid": invalid, "padding": self.padding, "hot": self.hot, "clipped": self.clipped}
+
 
 def clean(raw: np.ndarray, stripes: np.ndarray | None = None, ceiling: np.ndarray | None = None) -> Cleaned:
     """For each colour, `stripes` holds the variance of row and column offsets, and `ceiling` its saturation."""

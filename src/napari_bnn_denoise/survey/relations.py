@@ -1,8 +1,11 @@
 """Which planes of a channel show the same things."""
 
+import itertools
+
 import numpy as np
 from scipy import ndimage
 
+from .colours import Mixing
 from .noise import noise_kernel
 from .windows import Relations, Window, WindowReader
 
@@ -11,22 +14,16 @@ def relate(
     reader: WindowReader, sequences: str, windows: list[Window], variances: list[np.ndarray], correlation: np.ndarray
 ) -> Relations:
     """Planes are of no use to each other if they share almost none of their structure, or all of their noise."""
-    stack, colours = reader.stack, range(reader.stack.colours)
+    stack = reader.stack
     axes = [axis for axis in sequences if stack.sizes[axis] > 1]
     if not axes and stack.colours == 1:
         return Relations()
     areas = np.array([max(noise_kernel(row).sum(), 1) for row in correlation])[:, None, None]
 
     def band(window: Window, variance: np.ndarray) -> np.ndarray:
-        """Means of 4 × 4 pixels less their surroundings, in units of their noise."""
-        values = np.nan_to_num(window.cleaned.values) * window.cleaned.unit
-        means, noise = (
-            ndimage.uniform_filter(item, (1, size, size))[:, ::4, ::4] for item, size in ((values, 4), (variance, 16))
-        )
-        known = ndimage.minimum_filter(~np.isnan(window.cleaned.values[:, ::4, ::4]), (1, 3, 3))
-        return known * np.clip(
-            (means - ndimage.uniform_filter(means, (1, 5, 5))) / np.sqrt(np.abs(noise) * areas / 16 + 1e-300), -6, 6
-        )
+        """The window's detail in units of its noise."""
+        noise = ndimage.uniform_filter(variance, (1, 16, 16))[:, ::4, ::4]
+        return np.clip(_detail(window) / np.sqrt(np.abs(noise) * areas / 16 + 1e-300), -6, 6)
 
     def related(pairs: list[tuple[np.ndarray, np.ndarray]]) -> bool:
         shared = np.mean([np.mean(a * b) + 2 * np.std(a * b) / np.sqrt(a.size * len(pairs)) for a, b in pairs])
@@ -43,10 +40,18 @@ def relate(
             beside = reader.read(window.region._replace(place=place | {axis: abs(place[axis] - 1)}))
             pairs.append((own, band(beside, variance)))
         kept += axis if related(pairs) else ""
-    partners = tuple(
-        tuple(
-            other for other in colours if other != colour and related([(item[colour], item[other]) for item in bands])
-        )[:2]
-        for colour in colours
-    )
-    return Relations(kept, partners)
+    couples = itertools.combinations(range(stack.colours), 2)
+    members = {colour for a, b in couples if related([(item[a], item[b]) for item in bands]) for colour in (a, b)}
+    if not members:
+        return Relations(kept)
+    detail = np.hstack([_detail(window).reshape(stack.colours, -1) for window in windows])
+    sigmas = np.sqrt(np.mean([variance.mean((1, 2)) for variance in variances], 0))
+    return Relations(kept, Mixing.of(sorted(members), detail, sigmas))
+
+
+def _detail(window: Window) -> np.ndarray:
+    """Means of 4 × 4 pixels less their surroundings."""
+    values = np.nan_to_num(window.cleaned.values).astype(float) * window.cleaned.unit
+    means = ndimage.uniform_filter(values, (1, 4, 4))[:, ::4, ::4]
+    known = ndimage.minimum_filter(~np.isnan(window.cleaned.values[:, ::4, ::4]), (1, 3, 3))
+    return known * (means - ndimage.uniform_filter(means, (1, 5, 5)))

@@ -14,6 +14,7 @@ from ..model.filters import fill, fine_band
 from ..model.networks import CONTEXTS, FLOOR, Planes
 from ..stacks.stack import Place, Region, Stack
 from .cleaning import Cleaned, clean
+from .colours import Mixing
 from .motion import Tracker
 
 BLOCK = 16  # windows are padded to multiples of this
@@ -25,6 +26,7 @@ class Window:
     region: Region
     cleaned: Cleaned
     planes: Planes  # one for each colour
+    components: Planes  # what D-Net gets: the same, unless colours are mixed
 
     def pad(self, values: np.ndarray) -> Tensor:
         """(colours, rows, columns) as the networks hold it."""
@@ -45,7 +47,7 @@ class Relations(NamedTuple):
     """Which planes show the same things, and so may inform each other."""
 
     axes: str = ""
-    partners: tuple[tuple[int, ...], ...] = ()  # for each colour, up to two others
+    mixing: Mixing | None = None
 
 
 class WindowReader:
@@ -68,25 +70,35 @@ class WindowReader:
         groups = [_average([frames[*place.values()] for place in places], own.values) for places in neighbours]
         context = np.repeat(own.values[:, None], CONTEXTS, 1)
         counts = np.zeros(context.shape[:2], np.float32)
-        for slot, (mean, count) in enumerate(groups, CONTEXTS - len(groups)):
+        for slot, (mean, count) in enumerate(groups):
             context[:, slot], counts[:, slot] = mean, count
-        for colour, partners in enumerate(self.relations.partners):
-            for slot, partner in enumerate(partners):
-                context[colour, slot], counts[colour, slot] = own.values[partner], 1
-        context = np.where(np.isnan(context), own.values[:, None], context)
+        planes = self._planes(own.values, context, counts)
+        if (mixing := self.relations.mixing) is None:
+            return Window(region, own, planes, planes)
 
-        values, valid = _pad(own.values[:, None]), _pad(~np.isnan(own.values[:, None]))
+        # A colour that is flat where the others are not must not blank them.
+        flat = own.padding & ~own.padding[mixing.members].all(0)
+        values = mixing.split(np.where(flat, np.float32((own.padding_value - own.offset) / own.unit), own.values))
+        context, counts = mixing.split(context), counts.copy()
+        if not groups:
+            first, *others = mixing.members
+            context[others, 0], counts[others, 0] = values[first], 1
+        return Window(region, own, planes, self._planes(values, context, counts))
+
+    def _planes(self, measured: np.ndarray, context: np.ndarray, counts: np.ndarray) -> Planes:
+        context = np.where(np.isnan(context), measured[:, None], context)
+        values, valid = _pad(measured[:, None]), _pad(~np.isnan(measured[:, None]))
         size = (fine_band(fill(values, valid, torch.zeros_like(values))).abs() * valid).sum((1, 2, 3), keepdim=True)
         floor = FLOOR * size / valid.sum((1, 2, 3), keepdim=True).clamp_min(1) + 1e-7
         planes = (values, valid, _pad(context), torch.from_numpy(counts), floor)
-        return Window(region, own, Planes(*(item.to(self.device) for item in planes)))
+        return Planes(*(item.to(self.device) for item in planes))
 
     def _cleaned(self, region: Region, place: Place) -> Cleaned:
         _, rows, columns = region
         return self._read(tuple(sorted(place.items())), rows.start, rows.stop, columns.start, columns.stop)
 
     def _neighbours(self, place: Place) -> list[list[Place]]:
-        """The planes to average into each of the last context slots; colours take the first two."""
+        """The planes to average into each context slot."""
         if not self.relations.axes:
             return []
         first, last = self.relations.axes[0], self.relations.axes[-1]
@@ -98,8 +110,6 @@ class WindowReader:
         def around(axis: str, near: int, far: int) -> list[Place]:
             return along(axis, [*range(-far, 1 - near), *range(near, far + 1)])
 
-        if any(self.relations.partners):
-            return [around(first, 1, 1), around(first, 2, FAR)]
         adjacent = [along(first, [-1]), along(first, [1])]
         if first != last:
             return [*adjacent, around(last, 1, 1), around(first, 2, FAR)]

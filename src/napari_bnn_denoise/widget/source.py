@@ -1,11 +1,13 @@
 """Reading a napari layer: its axes, its calibration, and where the user is looking."""
 
 import contextlib
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from scipy import ndimage
 
 from ..stacks.axes import LETTERS, UNKNOWN, guess_axes
 from ..stacks.lazy import Part
@@ -61,6 +63,26 @@ class Source:
         worlds = (shapes.data_to_world(corner) for corner in shapes.data[index])
         corners = np.array([self.layer.world_to_data(start[: -len(world)] + list(world)) for world in worlds])
         return corners[:, [self.stack.axes.index(axis) for axis in "YX"]]
+
+    def align(self, labels: Any) -> Callable[[], Any]:
+        """A call, for a worker, that gives a Labels layer's data as they lie on this layer's pixels.
+
+        Labels that were never scaled or moved, and fit the plane, are meant pixel for pixel.
+        """
+        data, count = labels.data[0] if labels.multiscale else labels.data, labels.ndim
+        if count > self.layer.ndim:
+            raise ValueError(f"{labels.name} has more dimensions than {self.layer.name}. Choose other labels.")
+        shape = self.stack.shape[: self.layer.ndim][-count:]
+        corners = np.vstack([np.zeros(count), np.eye(count)])
+        worlds = [self.layer.data_to_world(np.pad(corner, (self.layer.ndim - count, 0)))[-count:] for corner in corners]
+        mapped = np.array([labels.world_to_data(world) for world in worlds])
+        untouched = np.allclose([labels.data_to_world(corner) for corner in corners], corners)
+        if tuple(data.shape[-2:]) == shape[-2:] and (untouched or np.allclose(mapped, corners)):
+            return lambda: data
+        matrix = (mapped[1:] - mapped[0]).T
+        return lambda: ndimage.affine_transform(
+            np.asarray(data), matrix, mapped[0], shape, order=0, mode="grid-constant"
+        )
 
     def trial(self, viewer: Any, shapes: Any | None) -> tuple[Stack, Region, Place]:
         """The part to try on, the region to estimate in it, and the part's first pixel.

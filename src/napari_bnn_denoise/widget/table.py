@@ -21,16 +21,16 @@ def prepare_measurement(outcome: Outcome, layer: Any) -> Callable[[], Columns]:
         if not layer.data:
             raise ValueError(f"{layer.name} has no shapes. Draw one around what you want to measure.")
         outlines = [outcome.source.outline(layer, index) for index in range(len(layer.data))]
-        labels = Shapes(outlines, shape_type=layer.shape_type).to_labels(stack.plane_shape)
-        labels = labels if stack.axes.index("Y") < stack.axes.index("X") else labels.T
+        drawn = Shapes(outlines, shape_type=layer.shape_type).to_labels(stack.plane_shape)
+        labels: Callable[[], Any] = drawn.copy if stack.axes.index("Y") < stack.axes.index("X") else drawn.transpose
         numbers = range(1, len(features) + 1)
     else:
-        labels = layer.data[0] if layer.multiscale else layer.data
+        labels = outcome.source.align(layer)
         numbers = features.get("index", features.index)
     names = dict(zip(numbers, map(str, features["name"]), strict=True)) if "name" in features else {}
 
     def measure() -> Columns:
-        columns = {name: column.tolist() for name, column in outcome.result.measure(labels).items()}
+        columns = {name: column.tolist() for name, column in outcome.result.measure(labels()).items()}
         if stack.calibration.channel_names and "channel" in columns:
             columns["channel"] = [stack.calibration.channel_names[index] for index in columns["channel"]]
         named = {"name": [names.get(label, "") for label in columns["label"]]} if names else {}
