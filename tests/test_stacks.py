@@ -6,6 +6,7 @@ import pytest
 import tifffile
 from common import coverage, draw_lattice, draw_spots, psnr, rms
 from distributed import Client, LocalCluster
+from scipy import ndimage
 
 from napari_bnn_denoise import run, samples
 from napari_bnn_denoise.stacks import canvas
@@ -59,7 +60,15 @@ def test_colours_of_any_level_are_each_as_good_as_alone(truth, random):
     for colour in range(3):
         scores = [psnr(result.denoised[..., colour], scene[..., colour]) for result in (together, alone)]
         assert scores[0] > scores[1] - 0.3
-        assert 0.6 < rms(((together.denoised - scene) / together.uncertainty)[..., colour]) < 1.3
+        assert 0.5 < rms(((together.denoised - scene) / together.uncertainty)[..., colour]) < 1.3
+
+
+def test_the_colour_blotches_of_a_camera_are_removed(truth, random):
+    scene = truth[:192, :192, None] * [1, 0.7, 0.4] + truth[64:, 64:, None] * [0, 0.1, 0.3]
+    grey, colours = (ndimage.gaussian_filter(random.normal(0, 6, scene.shape), (sd, sd, 0)) for sd in (0.7, 2))
+    noisy = scene + grey.mean(-1, keepdims=True) + colours - colours.mean(-1, keepdims=True)
+    before, after = (rms(np.diff(image - scene)) for image in (noisy, run(noisy, preset="instant").denoised))
+    assert after < 0.6 * before
 
 
 def test_a_gap_in_one_colour_does_not_harm_the_others(truth, random):

@@ -74,7 +74,7 @@ def _additive(dice: Dice, scene: Tensor, frames: Tensor) -> tuple[Tensor, Tensor
     count, _, side, _ = scene.shape
     each = (count, 1, 1, 1)
     drift = F.interpolate(dice.normal(count, 1, 3, 3), size=side, mode="bicubic")
-    variance = dice.log_uniform(0.012, 0.35, *each) ** 2 * torch.exp(0.7 * drift * dice.chance(0.3, *each))
+    variance = dice.log_uniform(0.008, 0.35, *each) ** 2 * torch.exp(0.5 * drift * dice.chance(0.3, *each))
     variance = variance * torch.lerp(torch.ones_like(drift), 0.2 + 2 * scene[:, :1].abs(), dice.chance(0.25, *each))
     return scene, (variance / frames).sqrt() * dice.normal(*scene.shape), variance
 

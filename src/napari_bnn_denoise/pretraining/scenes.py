@@ -31,7 +31,8 @@ class Studio:
         if contexts:
             scene = self._change(scene, bank, photographic)
         if photographic:
-            return filtered(scene, self._lens(count, side)) + self._rulings(count, side, 0.2)
+            scene = filtered(scene, self._lens(count, side))
+            return scene + self._rulings(count, side, 0.2) + self._roughness(count, side)
         scene = scene * (1 - dice.chance(0.02, *each)) + self._rare_spots(count, side, contexts)
         glow = dice.log_uniform(1e-3, 0.1, *each) + dice.chance(0.4, *each) * dice.log_uniform(0.05, 2, *each)
         # A real background is never quite flat.
@@ -95,6 +96,23 @@ class Studio:
         height = height * dice.chance(0.5, *spots) * dice.chance(0.4 if contexts else 0.2, count, 1, 1, 1)
         shown = torch.maximum(dice.chance(0.3, *spots), dice.chance(0.35, count, 1 + contexts, 6, 1))
         return (rows * height * shown).transpose(-1, -2) @ columns
+
+    def _roughness(self, count: int, side: int) -> Tensor:
+        """Patches of texture as fine as a pixel. Unlike noise, it comes and goes, and is stronger at coarser scales."""
+        dice, each = self.dice, (count, 1, 1, 1)
+        radius = torch.hypot(*frequencies(side, dice.device))
+        spectrum = (1 + (radius * dice.log_uniform(3, 30, *each)) ** 2) ** -dice.uniform(0.3, 0.9, *each)
+        grains = filtered(dice.normal(count, 1, side, side), spectrum)
+        flicker = filtered(dice.normal(count, 1, side, side), gaussian_transfer(side, 1.5, dice.device))
+        grains = grains * torch.exp(dice.uniform(1, 3.5, *each) * flicker)
+        patches = (self._view(self.photographs, count, side, 0, True) - dice.uniform(0.1, 0.55, *each)).relu()
+        return (
+            grains
+            / grains.std((1, 2, 3), keepdim=True)
+            * patches
+            * dice.log_uniform(0.03, 0.7, *each)
+            * dice.chance(0.5, *each)
+        )
 
     def _rulings(self, count: int, side: int, chance: float) -> Tensor:
         """Lines and edges that follow the pixel grid, as in a kymograph, a montage or a sensor's first row."""

@@ -16,6 +16,7 @@ from ..settings import Settings
 from ..stacks.stack import Region
 from ..survey.channel import Channel
 from ..survey.windows import BLOCK, Window
+from .blotches import remove_blotches
 from .draws import adapted_samples, moments, paper_samples, pretrained_samples
 from .finishing import Answer, as_images, defer_to_raw, hint_at_faint_spots, restore_brightness, sharpen_noise_map
 
@@ -80,8 +81,11 @@ class Sampler:
             drawn = pretrained_samples(vdn.d_net, evidence, pretrained, samples)
         mean, spread = moments(drawn, pretrained)
         if mixing := self.channel.relations.mixing:
+            blotches = torch.zeros_like(noise)
+            if mixing.blotchy:
+                mean, error, blotches = remove_blotches(vdn, window.components, mixing.members, mean, error, noise)
             mean, error, spread = mixing.join(mean), mixing.join(error, 2), mixing.join(spread, 2)
-            noise = examine(vdn, window.planes, self._correlation)[1]
+            noise = examine(vdn, window.planes, self._correlation)[1] + mixing.join(blotches, 2)
         noise = sharpen_noise_map(window, self.channel.lines, mean, noise)
         of_learnt, of_spread, _ = self.model.calibration
         mean, error = defer_to_raw(window.planes, mean, of_learnt * error + of_spread * box(spread), noise)

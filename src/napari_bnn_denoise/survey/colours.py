@@ -10,10 +10,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
+SMOOTHED = 0.35
+
 
 class Mixing(NamedTuple):
     members: list[int]  # the colours that are mixed; the components take their places, the strongest first
     matrix: np.ndarray  # (components, members)
+    blotchy: bool = False  # whether the camera has smoothed the noise of all components but the first
 
     @classmethod
     def of(cls, members: list[int], structure: np.ndarray, sigmas: np.ndarray) -> "Mixing":
@@ -23,6 +26,11 @@ class Mixing(NamedTuple):
         directions = np.linalg.eigh(even @ even.T).eigenvectors.T[::-1]
         # The networks expect the bright side up.
         return cls(members, directions * np.where(directions.sum(1, keepdims=True) < 0, -1, 1) * weights)
+
+    def given(self, variances: np.ndarray) -> "Mixing":
+        """Independent colours leave the same noise in every component, so far less shows smoothing."""
+        first, *others = variances[self.members]
+        return self._replace(blotchy=bool(max(others) < SMOOTHED * first))
 
     def split(self, colours: np.ndarray) -> np.ndarray:
         """Components from (colours, ...) values. A NaN in one member spreads to all."""
