@@ -1,6 +1,7 @@
 """Time and peak memory through `run()`, the command and the widget, each in a fresh process.
 
-Sizes are FRAMESxSIDE. The widget needs a screen; it also reports how long the viewer stalls.
+An input is its axes and shape, such as TYX:10x512x512; with F in front of the axes, that axis counts files. After the
+run come the features that use its result. The widget needs a screen; it also reports how long the viewer stalls.
 """
 
 import argparse
@@ -16,44 +17,90 @@ import tifffile
 
 from napari_bnn_denoise import samples
 
+USUAL_AND_TENFOLD = (
+    "YX:512x512 YX:1620x1620 TYX:10x512x512 TYX:100x512x512 CYX:2x512x512 CYX:20x512x512 "
+    "YXS:512x512x3 YXS:1620x1620x3 FYX:2x256x256 FYX:20x256x256"
+)
 
-def write_stack(path, frames, side):
-    scene = samples.draw_cells(512, 8)
-    stack = tifffile.memmap(
-        path, shape=(frames, side, side), dtype=np.uint16, photometric="minisblack", metadata={"axes": "TYX"}
-    )
-    exposures = [samples.record(scene[number % 8], number) for number in range(64)]
-    for number, (frame, top, left) in enumerate(
-        itertools.product(range(frames), range(0, side, 512), range(0, side, 512))
-    ):
-        stack[frame, top : top + 512, left : left + 512] = exposures[number % 64][: side - top, : side - left]
+
+def write_input(folder, described):
+    """Drawn cells, repeated to fill the shape. Returns the files."""
+    axes, sizes = described.split(":")
+    shape = tuple(map(int, sizes.split("x")))
+    if axes[0] == "F":
+        return [write_stack(folder / f"{number}.tif", axes[1:], shape[1:]) for number in range(shape[0])]
+    return [write_stack(folder / "0.tif", axes, shape)]
+
+
+def write_stack(path, axes, shape):
+    scene, sizes = samples.draw_cells(512, 8), dict(zip(axes, shape, strict=True))
+    photometric = "rgb" if "S" in axes else "minisblack"
+    stack = tifffile.memmap(path, shape=shape, dtype=np.uint16, photometric=photometric, metadata={"axes": axes})
+    planes = stack.reshape(-1, sizes["Y"], sizes["X"], sizes.get("S", 1))
+    tints = np.array([1, 0.7, 0.4])[: planes.shape[3]]
+    exposures = [
+        samples.record(scene[number % 8, ..., None] * tints, number) for number in range(min(64, stack.size // 2**16))
+    ]
+    corners = itertools.product(range(len(planes)), range(0, sizes["Y"], 512), range(0, sizes["X"], 512))
+    for (plane, top, left), exposure in zip(corners, itertools.cycle(exposures)):
+        planes[plane, top : top + 512, left : left + 512] = exposure[: sizes["Y"] - top, : sizes["X"] - left]
     stack.flush()
+    return path
 
 
-def through_run(path, preset):
-    from napari_bnn_denoise import run
-
-    return f"{run(path, preset=preset).report.seconds:.1f} s after imports"
-
-
-def through_command(path, preset):
-    from napari_bnn_denoise.command.main import main
-
-    main([str(path), "-o", str(path.parent / "out"), "--preset", preset, "--overwrite"])
-    return ""
+def cells(plane_shape):
+    """Labels for one region in every 32 × 32 pixels."""
+    rows, columns = np.indices(plane_shape)
+    return (1 + rows // 32 * plane_shape[1] + columns // 32) * (np.hypot(rows % 32 - 16, columns % 32 - 16) < 12)
 
 
-def through_widget(path, preset, cancel_after=None):
+def timed(**features):
+    seconds = []
+    for name, feature in features.items():
+        began = time.perf_counter()
+        feature()
+        seconds.append(f"{name} {time.perf_counter() - began:.1f} s")
+    return ", ".join(seconds)
+
+
+def through_run(files, preset):
+    results, folder = [], files[0].parent
+
+    def denoise():
+        from napari_bnn_denoise import run
+
+        results.extend(run(file, preset=preset) for file in files)
+
+    return timed(
+        denoise=denoise,
+        save=lambda: [result.save(folder / "saved") for result in results],
+        measure=lambda: results[0].measure(cells(results[0].source.plane_shape)),
+        report=lambda: results[0].report.draw(folder / "report.png"),
+    )
+
+
+def through_command(files, preset):
+    def command():
+        from napari_bnn_denoise.command.main import main
+
+        main([*map(str, files), "-o", str(files[0].parent / "out"), "--preset", preset])
+
+    return timed(denoise=command, again=command)
+
+
+def through_widget(files, preset, cancel_after=None):
     import napari
     from qtpy.QtCore import QEventLoop, QTimer
+    from qtpy.QtWidgets import QFileDialog
 
     from napari_bnn_denoise.stacks.lazy import as_dask
     from napari_bnn_denoise.stacks.opening import open_stack
 
-    viewer, stack = napari.Viewer(), open_stack(path)
+    viewer, stack = napari.Viewer(), open_stack(files[0])
     viewer.add_image(as_dask(stack.data, stack.axes), name="stack", contrast_limits=(100, 250), multiscale=False)
     widget = viewer.window.add_plugin_dock_widget("napari-bnn-denoise", "Denoise")[1]
-    widget.form.quality.value = preset
+    widget.form.quality.value, widget.form.axes.value = preset, stack.axes
+    QFileDialog.getExistingDirectory = lambda *_: str(files[0].parent / "from the widget")
     loop, timer, ticks = QEventLoop(), QTimer(interval=10), []
 
     def tick():
@@ -64,15 +111,22 @@ def through_widget(path, preset, cancel_after=None):
         if not widget.busy:
             loop.quit()
 
+    def press(button):
+        return lambda: (button.native.click(), tick(), timer.start(), loop.exec(), timer.stop())
+
     timer.timeout.connect(tick)
-    QTimer.singleShot(1500, lambda: (widget.start(), tick(), timer.start()))
+    QTimer.singleShot(1500, loop.quit)
     loop.exec()
+    said = timed(denoise=press(widget.denoise))
     times, loaded, shown = np.array(ticks).T
-    gaps, ready = np.diff(times), loaded.argmax()
+    if panel := widget.results.outcome and widget.results:
+        panel.regions.value = viewer.add_labels(cells(stack.plane_shape))
+        said += ", " + timed(save=press(panel.save), measure=press(panel.measure), report=press(panel.report))
     viewer.close()
+    ready = loaded.argmax()
     return (
-        f"{times[-1] - times[0]:.1f} s from the click; preview {times[shown.argmax()] - times[ready]:.1f} s after "
-        f"torch loaded; longest stall {gaps[:ready].max():.2f} s before that and {gaps[ready:].max():.2f} s after"
+        f"{said}; preview {times[shown.argmax()] - times[ready]:.1f} s after torch loaded; "
+        f"longest stall after that {np.diff(times)[ready:].max():.2f} s"
     )
 
 
@@ -80,31 +134,29 @@ WAYS = {
     "run": through_run,
     "command": through_command,
     "widget": through_widget,
-    "widget-20s": lambda path, preset: through_widget(path, preset, 20),
+    "widget-20s": lambda files, preset: through_widget(files, preset, 20),
 }
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--sizes", nargs="+", default=["1x512", "10x512", "100x512"])
+    parser.add_argument("--inputs", nargs="+", default=USUAL_AND_TENFOLD.split())
     parser.add_argument("--ways", nargs="+", choices=WAYS, default=["run", "command", "widget"])
     parser.add_argument("--preset", default="default")
-    parser.add_argument("--child", type=Path, help=argparse.SUPPRESS)
+    parser.add_argument("--child", type=Path, nargs="+", help=argparse.SUPPRESS)
     options = parser.parse_args()
     if options.child:
         details = WAYS[options.ways[0]](options.child, options.preset)
         status = dict(line.split(":", 1) for line in Path("/proc/self/status").read_text().splitlines())
         print(f"peak {int(status['VmHWM'].split()[0]) / 1e6:.2f} GB; {details}")
         return
-    for size in options.sizes:
+    for described in options.inputs:
         with tempfile.TemporaryDirectory() as folder:
-            write_stack(path := Path(folder, "stack.tif"), *map(int, size.split("x")))
+            files = write_input(Path(folder), described)
             for way in options.ways:
-                began = time.perf_counter()
-                said = subprocess.check_output(
-                    [sys.executable, __file__, "--child", path, "--ways", way, "--preset", options.preset], text=True
-                )
-                print(f"{size} {way}: {time.perf_counter() - began:.1f} s in all; {said.splitlines()[-1]}", flush=True)
+                if len(files) == 1 or not way.startswith("widget"):  # the widget takes one layer
+                    child = [sys.executable, __file__, "--ways", way, "--preset", options.preset, "--child", *files]
+                    print(described, way, subprocess.check_output(child, text=True).splitlines()[-1], flush=True)
 
 
 if __name__ == "__main__":

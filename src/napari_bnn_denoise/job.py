@@ -21,15 +21,14 @@ from .model.posterior import CERTAIN, Posterior
 from .result import Result
 from .sampling.cluster import estimate_on_cluster
 from .sampling.sampler import Sampler
-from .settings import Settings
+from .settings import FEWEST_SAMPLES, Settings
 from .stacks.canvas import Canvas
 from .stacks.stack import Place, Region, Stack
-from .survey.channel import channel_axes, sequence_axes
+from .survey.channel import Channel, channel_axes, sequence_axes
 
 PREVIEW_SIDE = 768
 PREVIEW_TRUST = 0.7  # until the exam has decided
 REPORT_EVERY = 10  # steps; only then does the host wait for a GPU
-HURRIED_SAMPLES = 4
 
 StartingModel = Model | str | os.PathLike[str] | None
 
@@ -99,16 +98,17 @@ class Job:
     def try_out(self, stack: Stack, region: Region) -> Iterator[Event]:
         """Learn, then estimate one region only. The last event is its preview."""
         yield from self.learn([stack])
-        yield Preview(region, self._sampler(stack, region.place).estimate(region, self._samples).images[0])
+        sampler = self._sampler(stack, region.place)
+        yield Preview(region, sampler.estimate(region, self._samples(sampler.channel)).images[0])
 
-    @property
-    def _samples(self) -> int:
-        return min(self.plan.samples, HURRIED_SAMPLES) if self.control.stop.is_set() else self.plan.samples
+    def _samples(self, channel: Channel) -> int:
+        passes = self.plan.passes(in_context=bool(channel.relations.axes))
+        return min(passes, FEWEST_SAMPLES) if self.control.stop.is_set() else passes
 
     def _sampler(self, stack: Stack, place: Place, trust: float | None = None) -> Sampler:
         channel = self._study.channel(stack, place)
         trust = self._study.trust(channel, self.model) if trust is None else trust
-        return Sampler(self.model, channel, trust, self.settings, self.device)
+        return Sampler(self.model, channel, trust, self.settings, self._study.reader(channel))
 
     def _train(self, trainer: Trainer, shown: Stack) -> Iterator[Event]:
         steps = self.plan.steps
@@ -125,7 +125,7 @@ class Job:
     def _fill(
         self, canvas: Canvas, sampler: Sampler, regions: list[Region], stage: Stage, client: Any
     ) -> Iterator[Event]:
-        missing, samples = [region for region in regions if not canvas.counts(region)], self._samples
+        missing, samples = [region for region in regions if not canvas.counts(region)], self._samples(sampler.channel)
         if client is None:
             tiles: Any = ((region, sampler.estimate(region, samples)) for region in missing)
         else:
@@ -144,7 +144,7 @@ class Job:
         region, began = stack.around(focus, PREVIEW_SIDE), time.perf_counter()
         last, next_time = self._previewed
         if due or region != last or (began > next_time and not moved_only):
-            tile = self._sampler(stack, region.place, trust).estimate(region, 2)
+            tile = self._sampler(stack, region.place, trust).estimate(region, 1)
             self._previewed = region, began + max(5 * (time.perf_counter() - began), 2)
             yield Preview(region, tile.images[0])
 

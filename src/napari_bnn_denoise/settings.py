@@ -3,6 +3,8 @@
 import numbers
 from dataclasses import dataclass, replace
 
+FEWEST_SAMPLES = 4  # the rotations
+
 
 @dataclass(frozen=True)
 class Preset:
@@ -24,6 +26,10 @@ class Preset:
     crop: int = 96
     crops: int = 3  # in each step
     from_scratch: bool = False
+
+    def passes(self, *, in_context: bool) -> int:
+        """Planes that inform each other get half. The rest would add little but half again to a stack's time."""
+        return min(self.samples, max(self.samples // 2, FEWEST_SAMPLES)) if in_context else self.samples
 
 
 PRESETS = {

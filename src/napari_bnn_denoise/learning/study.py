@@ -1,5 +1,6 @@
 """What one job finds out about its channels, each thing once: surveys, lessons and exams."""
 
+import functools
 import statistics
 from collections import defaultdict
 from collections.abc import Sequence
@@ -17,7 +18,8 @@ from ..survey.channel import SIDE, Channel, channel_axes, sample_regions, survey
 from .exam import Exam, sit_exam
 from .lessons import Lesson, prepare_lesson
 
-LESSON_PIXELS, MOST_LESSONS, MOST_CHANNELS = 2**21, 32, 16
+MOST_LESSON_PIXELS, MOST_LESSONS, MOST_CHANNELS = 2**21, 32, 16
+REPEATS = 2.5  # times that learning may meet a pixel of a stack; more windows would take longer than they help
 EXAM_PIXELS, MOST_EXAM_WINDOWS = 2**19, 16
 
 
@@ -27,6 +29,8 @@ class Study:
         self.taught: dict[Channel, list[tuple[Region, Lesson]]] = {}
         self._channels: dict[tuple[Any, ...], Channel] = {}
         self._exams: dict[Channel, Exam] = {}
+        # Lessons, previews and tiles of one channel share the planes that were read last.
+        self.reader = functools.lru_cache(1)(lambda channel: channel.reader(device))
 
     def channel(self, stack: Stack, place: Place) -> Channel:
         """The channel that a plane belongs to."""
@@ -44,10 +48,12 @@ class Study:
         """
         places = [(stack, place) for stack in stacks for place in stack.places(channel_axes(stack))]
         chosen = [places[index] for index in np.random.default_rng(0).permutation(len(places))[:MOST_CHANNELS]]
+        plan = self.settings.plan
+        pixels = int(np.clip(plan.steps * plan.crops * plan.crop**2 / REPEATS, EXAM_PIXELS, MOST_LESSON_PIXELS))
         for left, (stack, place) in zip(range(len(chosen) - 1, -1, -1), chosen, strict=True):
             try:
                 channel = self.channel(stack, place)
-                self.taught[channel] = self._lessons(channel, LESSON_PIXELS // len(chosen), MOST_LESSONS // len(chosen))
+                self.taught[channel] = self._lessons(channel, pixels // len(chosen), MOST_LESSONS // len(chosen))
             except (OSError, ValueError):
                 if len(stacks) == 1 or not (left or self.taught):
                     raise
@@ -79,7 +85,7 @@ class Study:
         return self._exams[channel]
 
     def _lessons(self, channel: Channel, pixels: int, most: int) -> list[tuple[Region, Lesson]]:
-        plan, reader, lessons = self.settings.plan, channel.reader(self.device), []
+        plan, reader, lessons = self.settings.plan, self.reader(channel), []
         for region in sample_regions(
             channel.stack, channel.place, pixels, most, plan.crop if plan.from_scratch else SIDE
         ):

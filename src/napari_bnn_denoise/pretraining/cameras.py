@@ -29,7 +29,7 @@ def expose(dice: Dice, scene: Tensor, frames: Tensor, photographic: bool) -> Exp
 
     if scene.shape[1] > 1:
         noise = _share(dice, noise, typical)
-    if dice.toss(0.2 if photographic else 0.36):
+    if dice.toss(0.36):
         if dice.toss(0.45):
             sites, transfer, blotches = _demosaic(dice, count, side)
             noise = filtered(noise * sites, transfer * blotches)

@@ -33,7 +33,7 @@ def _estimate_run(
 ) -> list[tuple[Region, Tile]]:
     model, channel, trust, settings = shared
     device = choose_device(settings.device)
-    sampler = Sampler(model.copy_to(device), channel, trust, settings, device)
+    sampler = Sampler(model.copy_to(device), channel, trust, settings, channel.reader(device))
     return [(region, sampler.estimate(region, samples)) for region in regions]
 
 

@@ -18,7 +18,7 @@ HIDDEN_SHARE = 0.01  # in each pass of an adapted network; 5% already costs 0.03
 Samples = Iterator[tuple[Tensor, Tensor | float]]  # each with the pixels at which it counts
 
 
-def pretrained_samples(d_net: nn.Module, evidence: Evidence, first: Tensor, count: int) -> Samples:
+def fixed_samples(d_net: nn.Module, evidence: Evidence, first: Tensor, count: int) -> Samples:
     yield first, 1
     for orientation in ORIENTATIONS[1:count]:
         yield d_net_pass(d_net, evidence, orientation)[0], 1

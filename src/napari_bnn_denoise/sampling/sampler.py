@@ -15,9 +15,9 @@ from ..model.posterior import Posterior
 from ..settings import Settings
 from ..stacks.stack import Region
 from ..survey.channel import Channel
-from ..survey.windows import BLOCK, Window
+from ..survey.windows import BLOCK, Window, WindowReader
 from .blotches import remove_blotches
-from .draws import adapted_samples, moments, paper_samples, pretrained_samples
+from .draws import adapted_samples, fixed_samples, moments, paper_samples
 from .finishing import Answer, as_images, defer_to_raw, hint_at_faint_spots, restore_brightness, sharpen_noise_map
 
 HALO = 64
@@ -33,10 +33,10 @@ class Tile(NamedTuple):
 class Sampler:
     """Estimates any region of one channel. The answer does not depend on which came before."""
 
-    def __init__(self, model: Model, channel: Channel, trust: float, settings: Settings, device: torch.device) -> None:
+    def __init__(self, model: Model, channel: Channel, trust: float, settings: Settings, reader: WindowReader) -> None:
         self.model, self.channel, self.trust, self.settings = model, channel, trust, settings
-        self._reader = channel.reader(device)
-        self._correlation = torch.from_numpy(channel.component_correlation).to(device)
+        self._reader = reader
+        self._correlation = torch.from_numpy(channel.component_correlation).to(reader.device)
         self._posterior = model.posterior.trusted(trust) if model.posterior and trust > 0 else None
 
     def estimate(self, region: Region, samples: int) -> Tile:
@@ -73,13 +73,15 @@ class Sampler:
     def _from_pretrained(self, window: Window, samples: int) -> Answer:
         vdn = self.model.vdn
         evidence, noise = examine(vdn, window.components, self._correlation)
-        pretrained, error = d_net_pass(vdn.d_net, evidence, ORIENTATIONS[0])
-        if self._posterior:
+        # A single pass, for a preview, takes the learnt weights' mean.
+        d_net = self._posterior.network(self._posterior.mean) if self._posterior and samples == 1 else vdn.d_net
+        first, error = d_net_pass(d_net, evidence, ORIENTATIONS[0])
+        if self._posterior and samples > 1:
             spare, seed = box(error) < SPARE * noise, self.settings.seed
             drawn = adapted_samples(self._posterior, window, noise, self._correlation, spare, samples, seed)
         else:
-            drawn = pretrained_samples(vdn.d_net, evidence, pretrained, samples)
-        mean, spread = moments(drawn, pretrained)
+            drawn = fixed_samples(d_net, evidence, first, samples)
+        mean, spread = moments(drawn, first)
         if mixing := self.channel.relations.mixing:
             blotches = torch.zeros_like(noise)
             if mixing.blotchy:

@@ -100,7 +100,7 @@ def survey(stack: Stack, place: Place, vdn: VDN, device: torch.device, *, contex
         reader = WindowReader(stack, typical_stripes, ceiling, Relations(mixing=relations.mixing), device)
         variances, of_components = _measure_noise(vdn, [reader.read(region) for region in regions])
         typical = np.median([np.median(variance, (1, 2)) for variance in variances], 0)
-        relations = relations._replace(mixing=relations.mixing.given(typical))
+        relations = relations._replace(mixing=relations.mixing.given(typical, of_components))
     span = _span(stack, intensities)
     return Channel(stack, place, regions, correlation, of_components, lines, ceiling, span, typical_stripes, relations)
 

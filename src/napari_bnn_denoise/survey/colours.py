@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-SMOOTHED = 0.35
+WEAKER, CORRELATED = 0.35, 0.15
 
 
 class Mixing(NamedTuple):
@@ -27,10 +27,11 @@ class Mixing(NamedTuple):
         # The networks expect the bright side up.
         return cls(members, directions * np.where(directions.sum(1, keepdims=True) < 0, -1, 1) * weights)
 
-    def given(self, variances: np.ndarray) -> "Mixing":
-        """Independent colours leave the same noise in every component, so far less shows smoothing."""
-        first, *others = variances[self.members]
-        return self._replace(blotchy=bool(max(others) < SMOOTHED * first))
+    def given(self, variances: np.ndarray, correlation: np.ndarray) -> "Mixing":
+        """Independent colours leave the same noise in every component. Smoothing leaves less, and correlated."""
+        first, *others = self.members
+        smoothed = variances[others].max() < WEAKER * variances[first] and correlation[others, :2].mean() > CORRELATED
+        return self._replace(blotchy=bool(smoothed))
 
     def split(self, colours: np.ndarray) -> np.ndarray:
         """Components from (colours, ...) values. A NaN in one member spreads to all."""

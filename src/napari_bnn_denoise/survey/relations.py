@@ -23,7 +23,7 @@ def relate(
     def band(window: Window, variance: np.ndarray) -> np.ndarray:
         """The window's detail in units of its noise."""
         noise = ndimage.uniform_filter(variance, (1, 16, 16))[:, ::4, ::4]
-        return np.clip(_detail(window) / np.sqrt(np.abs(noise) * areas / 16 + 1e-300), -6, 6)
+        return np.clip(_detail(window, 4, 5) / np.sqrt(np.abs(noise) * areas / 16 + 1e-300), -6, 6)
 
     def related(pairs: list[tuple[np.ndarray, np.ndarray]]) -> bool:
         shared = np.mean([np.mean(a * b) + 2 * np.std(a * b) / np.sqrt(a.size * len(pairs)) for a, b in pairs])
@@ -40,18 +40,29 @@ def relate(
             beside = reader.read(window.region._replace(place=place | {axis: abs(place[axis] - 1)}))
             pairs.append((own, band(beside, variance)))
         kept += axis if related(pairs) else ""
-    couples = itertools.combinations(range(stack.colours), 2)
-    members = {colour for a, b in couples if related([(item[a], item[b]) for item in bands]) for colour in (a, b)}
-    if not members:
+    if stack.colours == 1:
         return Relations(kept)
-    detail = np.hstack([_detail(window).reshape(stack.colours, -1) for window in windows])
+    fine, detail = (
+        np.hstack([_detail(window, 1, reach).reshape(stack.colours, -1) for window in windows]) for reach in (3, 19)
+    )
+    products = fine @ fine.T
+
+    def alike(a: int, b: int) -> bool:
+        """A camera that has mixed its colours leaves them sharing most of their finest noise."""
+        mixed = 0.5 < products[a, b] / np.sqrt(products[a, a] * products[b, b] + 1e-300) < 0.999
+        return mixed or related([(item[a], item[b]) for item in bands])
+
+    members = {
+        colour for couple in itertools.combinations(range(stack.colours), 2) if alike(*couple) for colour in couple
+    }
     sigmas = np.sqrt(np.mean([variance.mean((1, 2)) for variance in variances], 0))
-    return Relations(kept, Mixing.of(sorted(members), detail, sigmas))
+    return Relations(kept, Mixing.of(sorted(members), detail, sigmas) if members else None)
 
 
-def _detail(window: Window) -> np.ndarray:
-    """Means of 4 × 4 pixels less their surroundings."""
+def _detail(window: Window, size: int, reach: int) -> np.ndarray:
+    """Means of `size` × `size` pixels, less the mean of `reach` × `reach` of those."""
     values = np.nan_to_num(window.cleaned.values).astype(float) * window.cleaned.unit
-    means = ndimage.uniform_filter(values, (1, 4, 4))[:, ::4, ::4]
-    known = ndimage.minimum_filter(~np.isnan(window.cleaned.values[:, ::4, ::4]), (1, 3, 3))
-    return known * (means - ndimage.uniform_filter(means, (1, 5, 5)))
+    means = ndimage.uniform_filter(values, (1, size, size))[:, ::size, ::size]
+    known = ~np.isnan(window.cleaned.values[:, ::size, ::size])
+    total, count = (ndimage.uniform_filter(item, (1, reach, reach)) for item in (means * known, known.astype(float)))
+    return ndimage.minimum_filter(known, (1, 3, 3)) * (means - total / np.maximum(count, 1e-9))

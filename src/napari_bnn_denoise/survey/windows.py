@@ -62,8 +62,14 @@ class WindowReader:
             return clean(stack.read(Region(dict(place), slice(*bounds[:2]), slice(*bounds[2:]))), stripes, ceiling)
 
         self._read = functools.lru_cache(2 * FAR + 6 if relations.axes else 1)(read)
+        self._last: Window | None = None
 
     def read(self, region: Region) -> Window:
+        if self._last is None or self._last.region != region:
+            self._last = self._assemble(region)
+        return self._last
+
+    def _assemble(self, region: Region) -> Window:
         own = self._cleaned(region, region.place)
         neighbours = self._neighbours(region.place)
         frames = self._frames(region, own, [place for places in neighbours for place in places])

@@ -133,7 +133,9 @@ class Form(Container):
         plan = settings.plan
         if plan.from_scratch:
             return PAPER_PIXEL_PASS * (3 * plan.steps * min(self._plane, plan.crop**2) + plan.samples * self._pixels)
-        return STEP * plan.steps + PIXEL_PASS * (plan.samples + 2) * self._pixels
+        return (
+            STEP * plan.steps + PIXEL_PASS * (plan.passes(in_context=self._pixels > 4 * self._plane) + 2) * self._pixels
+        )
 
     def _show_times(self) -> None:
         for index, name in enumerate(PRESETS):

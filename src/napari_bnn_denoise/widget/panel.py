@@ -203,8 +203,9 @@ class DenoiseWidget(Container):
     def _show_busy(self, busy: bool) -> None:
         for control in (self.form, self.results, self.denoise, self._trials):
             control.enabled = not busy
-        self._brakes.visible, self.progress.visible, self.stop.enabled = self._running is not None, busy, True
-        self.progress.max = 0  # moves without a number, until the first step
+        self._brakes.visible = self.progress.visible = self._running is not None
+        # An animated bar would repaint the whole window all the time, which takes a core without a graphics card.
+        self.progress.value, self.stop.enabled = 0, True
         self.curve.hide()
 
     def _on_image_chosen(self) -> None:
