@@ -45,9 +45,23 @@ def test_the_order_of_axes_does_not_matter(order, lower):
     )
 
 
-@given(gain=st.sampled_from([257, 1e-6, 1e9]) | st.floats(0.01, 100), offset=st.floats(-6e4, 6e4))
-def test_the_result_follows_gain_and_offset(noisy, gain, offset):
-    part = noisy[:64, :64]
+@given(shape=st.lists(st.integers(1, 3), max_size=2), plane=st.tuples(st.integers(1, 70), st.integers(1, 70)))
+def test_any_shape_comes_out_whole_and_keeps_its_level(shape, plane):
+    noisy = np.random.default_rng(0).normal(100, 5, (*shape, *plane))
+    result = quick(noisy, "TCYX"[-noisy.ndim :])
+    assert result.denoised.shape == result.uncertainty.shape == noisy.shape
+    assert result.denoised.mean() == pytest.approx(noisy.mean(), abs=1)
+    assert np.isfinite(result.uncertainty).all()
+
+
+@given(
+    gain=st.sampled_from([257, 1e-6, 1e9]) | st.floats(0.01, 100),
+    offset=st.floats(-6e4, 6e4),
+    shape=st.sampled_from([(64, 64), (5, 48, 48), (48, 48, 3)]),
+)
+def test_the_result_follows_gain_and_offset(truth, gain, offset, shape):
+    scene = truth[64:112, 64:112, None] if shape[-1] == 3 else truth[64 : 64 + shape[-1], 64 : 64 + shape[-1]]
+    part = np.random.default_rng(0).poisson(scene, shape)
     plain, moved = quick(part), quick((part + np.float64(offset)) * gain)
     assert rms(moved.denoised.astype(float) / gain - offset - plain.denoised) < 0.01
     np.testing.assert_allclose(moved.uncertainty / gain, plain.uncertainty, rtol=0.05)
@@ -96,10 +110,15 @@ def test_invalid_pixels_stay_marked_and_harm_nothing(noisy, truth, instant, rand
     assert np.isnan(run(np.full((20, 20), np.nan), steps=2).denoised).all()
 
 
-@pytest.mark.parametrize("border", ["wide", "thin", "slanted"])
+@pytest.mark.parametrize("border", ["wide", "thin", "slanted", "lost tile"])
 def test_a_zero_border_stays_zero_and_leaves_no_rim(truth, border, random):
     rows, columns = np.mgrid[:256, :256]
-    outside = {"wide": (rows < 30) | (columns > 235), "thin": columns < 2, "slanted": rows + 0.2 * columns < 60}[border]
+    outside = {
+        "wide": (rows < 30) | (columns > 235),
+        "thin": columns < 2,
+        "slanted": rows + 0.2 * columns < 60,
+        "lost tile": (rows // 40 == 2) & (columns // 40 == 3),
+    }[border]
     result = quick(random.poisson(truth + 30) * ~outside)
     assert (result.denoised[outside] == 0).all()
     rim = ndimage.binary_dilation(outside, iterations=2) & ~outside
@@ -107,12 +126,22 @@ def test_a_zero_border_stays_zero_and_leaves_no_rim(truth, border, random):
     assert result.report.channels[0].sigma == pytest.approx(np.sqrt(np.mean(truth[~outside] + 30)), rel=0.05)
 
 
-def test_hot_pixels_are_reported_and_leave_no_halo(random):
-    noisy = random.poisson(20, (128, 128)).astype(np.uint16)
-    noisy[[0, 40, 40, 90], [5, 70, 71, 20]] = 65_535
+def test_a_zero_border_is_found_beside_half_a_photon(random):
+    result = quick(random.poisson(0.5, (256, 256)) * (np.arange(256) >= 40))
+    assert not result.denoised[:, :40].any()
+    assert result.denoised[:, 40:43].mean() == pytest.approx(0.5, abs=0.06)
+
+
+@pytest.mark.parametrize("level", [20, 0.005])
+@pytest.mark.parametrize(
+    "where", [([0, 40, 40, 90], [5, 70, 71, 20]), np.s_[40:42, 60:62], np.s_[40, 60:63], np.s_[30:60, 77]], ids=str
+)
+def test_hot_pixels_are_reported_and_leave_no_halo(level, where, random):
+    noisy = random.poisson(level, (128, 128)).astype(np.uint16)
+    noisy[where] = 65_535
     result = quick(noisy)
-    assert result.report.hot_pixels == 4
-    assert np.abs(result.denoised - 20).max() < 2
+    assert result.report.hot_pixels == noisy[where].size
+    assert np.abs(result.denoised - level).max() < 2
 
 
 def test_a_dazzling_spot_has_no_halo_or_checkerboard(random):
@@ -262,3 +291,10 @@ def test_straight_lines_and_edges_are_not_taken_for_stripes(stripes, turned, ran
     (found,) = result.report.channels
     assert max(found.row_stripes, found.column_stripes) == pytest.approx(stripes, abs=0.1)
     np.testing.assert_allclose(result.denoised.mean(0 if turned else 1), profile, atol=1 + 2 * stripes)
+
+
+def test_fine_texture_at_low_noise_is_not_taken_for_noise(random):
+    grains = random.normal(size=(256, 256))
+    scene = 100 * ndimage.gaussian_filter(grains, 0.6) * (ndimage.gaussian_filter(grains.T, 15) > 0)
+    noisy = random.normal(scene, 3)
+    assert psnr(quick(noisy).denoised, scene) > psnr(noisy, scene) - 1

@@ -136,7 +136,7 @@ def test_a_killed_command_leaves_no_final_file_and_resumes(movie):
     tifffile.imwrite("in/movie.tif", np.tile(movie, (20, 1, 1)))
     command = [sys.executable, "-c", "import sys; from napari_bnn_denoise.command.main import main; main(sys.argv[1:])"]
     with subprocess.Popen([*command, "in", *QUICK]) as process:
-        while process.poll() is None and not Path("out/.movie.unfinished/done.jsonl").exists():
+        while process.poll() is None and not list(Path("out").glob(".movie.unfinished/denoised/1.*")):
             time.sleep(0.01)
         process.kill()
     assert all(name.startswith(".") for name in written())
@@ -153,7 +153,7 @@ def test_a_full_disk_leaves_no_half_file_and_keeps_earlier_results(monkeypatch, 
 
     def full(path, *arguments, **options):
         imwrite(path, *arguments, **options)
-        if "uncertainty" in str(path):
+        if len(glob.glob("out/.partial-*/new")) == 3:  # the report and both images
             raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
 
     monkeypatch.setattr(tifffile, "imwrite", full)
@@ -214,3 +214,57 @@ def test_a_folder_stack_ignores_its_own_results(movie, capsys):
     for _ in range(2):
         assert main(["in", "--stack", "-o", "in", "--preset", "instant"]) == 0
     assert "already done" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(
+    ("stage", "steps_again"), [((Trainer, "step"), 3), ((Sampler, "estimate"), 0), ((tifffile, "imwrite"), 0)]
+)
+@pytest.mark.parametrize("fault", [KeyboardInterrupt(), OSError(errno.ENOSPC, "No space left on device")])
+def test_a_fault_at_any_stage_leaves_no_final_file_and_loses_no_model(stage, steps_again, fault, monkeypatch):
+    def fail(*_, **__):
+        raise fault
+
+    with monkeypatch.context() as patch:
+        patch.setattr(*stage, fail)
+        assert main(["in", "-o", "out", "--steps", "3"]) in (1, 130)
+    assert all(name.startswith(".") for name in written())
+    steps, step = [], Trainer.step
+    monkeypatch.setattr(Trainer, "step", lambda self: steps.append(1) or step(self))
+    assert main(["in", "-o", "out", "--steps", "3"]) == 0
+    assert (len(steps), len(written())) == (steps_again, 3)
+
+
+def test_a_read_only_folder_is_found_before_the_work(monkeypatch, capsys):
+    def refuse(**_):  # permissions would not stop an administrator
+        raise PermissionError(errno.EACCES, "Permission denied")
+
+    monkeypatch.setattr("tempfile.TemporaryFile", refuse)
+    monkeypatch.setattr(Job, "run", lambda *_: pytest.fail("the work began"))
+    assert main(["in", *QUICK]) == 1
+    assert "Cannot write to the folder out: Permission denied" in capsys.readouterr().err
+
+
+def test_overwriting_in_another_format_leaves_no_stale_images():
+    main(["in", *QUICK])
+    main(["in", *QUICK, "--format", "zarr", "--plane-by-plane", "--overwrite"])
+    assert not glob.glob("out/*.tif")
+
+
+def test_together_does_not_learn_a_model_that_it_could_not_use(movie, monkeypatch, capsys):
+    assert main(["in", "-o", "out", "--together", "--steps", "1"]) == 0
+    tifffile.imwrite("in/more.tif", movie[0])
+    monkeypatch.setattr(Trainer, "step", lambda _: pytest.fail("the work began"))
+    assert main(["in", "-o", "out", "--together", "--steps", "1"]) == 1
+    assert "another model" in capsys.readouterr().err
+
+
+def test_long_names_and_the_home_folder(movie, monkeypatch, capsys):
+    os.rename("in/movie.tif", f"in/{'像' * 75}.tif")
+    Path("in/other.nd2").touch()
+    assert main(["in", *QUICK]) == 0
+    assert "other.nd2" in capsys.readouterr().err
+    for variable in ("HOME", "USERPROFILE"):
+        monkeypatch.setenv(variable, os.path.abspath("out"))
+    run(movie, preset="instant").model.save("~/saved")
+    run(movie, model="~/saved")
+    assert Path("out/saved").exists()

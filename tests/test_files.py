@@ -1,16 +1,20 @@
+import os
 import struct
+import tracemalloc
 
 import numpy as np
 import pytest
 import tifffile
 import zarr
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from napari_bnn_denoise import run
 from napari_bnn_denoise.command.inputs import list_items, with_archives
 from napari_bnn_denoise.stacks import read_tiff, writing
+from napari_bnn_denoise.stacks.calibration import Calibration, in_base_units
 from napari_bnn_denoise.stacks.opening import open_stack
-from napari_bnn_denoise.stacks.stack import Calibration, Stack
-from napari_bnn_denoise.stacks.tiff_metadata import in_base_units
+from napari_bnn_denoise.stacks.stack import Stack
 
 MOVIE = np.random.default_rng(0).poisson(300, (6, 40, 48)).astype(np.uint16)
 NAMES = ('<b>GFP</b> & "α"', "=DAPI")
@@ -55,7 +59,7 @@ def pixels(stack):
 )
 @pytest.mark.parametrize("small", [2**24, 0])
 def test_every_flavour_of_tiff_reads_the_same(tmp_path, options, small, monkeypatch):
-    monkeypatch.setattr(read_tiff, "SMALL", small)
+    monkeypatch.setattr(read_tiff, "LARGEST_WHOLE_PAGE", small)
     tifffile.imwrite(path := tmp_path / "célula 細胞.tif", MOVIE, **options)
     stack = open_stack(path)
     np.testing.assert_array_equal(pixels(stack), MOVIE)
@@ -270,3 +274,70 @@ def test_a_file_of_many_series_is_not_parsed_again_for_each(tmp_path, monkeypatc
     stacks = [archive.open(item.series) for item, archive in with_archives(list_items([path], None))]
     np.testing.assert_array_equal([pixels(stack) for stack in stacks], MOVIE)
     assert [tiff.filehandle.closed for tiff in opened] == [True, False]
+
+
+@given(
+    options=st.sampled_from([{}, {"imagej": True}, {"ome": True}, {"truncate": True}, {"byteorder": ">"}]),
+    compression=st.sampled_from([None, "zlib"]),
+    share=st.floats(0.25, 0.999),
+)
+@settings(max_examples=120)
+def test_a_hyperstack_cut_anywhere_keeps_its_whole_planes(tmp_path_factory, options, compression, share):
+    path, planes = tmp_path_factory.mktemp("cut") / "cut.tif", MOVIE.reshape(2, 3, 40, 48)
+    compression = None if "truncate" in options else compression
+    tifffile.imwrite(
+        path, planes, compression=compression, photometric="minisblack", metadata={"axes": "ZCYX"}, **options
+    )
+    size = int(path.stat().st_size * share)
+    with tifffile.TiffFile(path) as tiff:
+        start = tiff.series[0].dataoffset
+        ends = [page.dataoffsets[-1] + page.databytecounts[-1] for page in tiff.pages]
+    whole = min((size - start) // MOVIE[0].nbytes, 6) if start else sum(end <= size for end in ends)
+    os.truncate(path, size)
+    stack = open_stack(path)
+    read = pixels(stack).reshape(-1, 40, 48)
+    np.testing.assert_array_equal(read[:whole], MOVIE[:whole])
+    assert not read[whole:].any()
+    assert stack.notes or (whole == 6 and (stack.axes == "ZCYX" or stack.guessed))
+    assert "ome" in options or stack.axes == ("ZCYX" if whole > 3 else "CYX" if whole > 1 else "YX")
+
+
+def test_a_cut_within_a_page_header_keeps_the_planes_before_it(tmp_path):
+    tifffile.imwrite(path := tmp_path / "cut.tif", MOVIE, compression="zlib")
+    with tifffile.TiffFile(path) as tiff:
+        cuts = [(number, tiff.pages[number].offset + depth) for number in (4, 1) for depth in (60, 1)]
+    for number, size in cuts:
+        os.truncate(path, size)
+        np.testing.assert_array_equal(pixels(open_stack(path)), MOVIE[:number].squeeze())
+
+
+def test_a_boastful_ome_header_is_refused_before_any_allocation(tmp_path):
+    write_ome(path := tmp_path / "a.ome.tif", MOVIE[0], [ome_image(0, 2 * 10**7, [(0, "a.ome.tif")])])
+    tracemalloc.start()
+    with pytest.raises(ValueError, match="limits"):
+        open_stack(path)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 10**7
+
+
+@pytest.mark.parametrize(
+    ("names", "axes"),
+    [
+        ([f"img_w{channel}_t{time}" for channel in ("1DAPI", "2GFP") for time in (8, 9, 10)], "CT"),
+        ([f"img_t{time}_{channel}" for time in (8, 9, 10) for channel in ("Cy5", "DAPI")], "TC"),
+        ([f"img-z{depth}-{channel}" for depth in (8, 9, 10) for channel in ("Cy5", "DAPI")], "ZC"),
+        ([f"t{time}z{depth}" for time in range(2) for depth in range(3)], "TZ"),
+        ([f"cam_10-0{time // 2}-{time % 2 * 3}0" for time in range(6)], "T"),
+        ([f"img_{time / 2:.1f}s" for time in range(6)], "T"),
+        ([f"z{depth / 4:g}um" for depth in range(6)], "Z"),
+        ([f"z{depth}" for depth in range(-3, 3)], "Z"),
+        ([f"cell-{number}" for number in range(7, 13)], "T"),
+    ],
+)
+def test_folders_as_programs_name_them(tmp_path, names, axes):
+    for name, plane in zip(names, MOVIE, strict=True):
+        tifffile.imwrite(tmp_path / f"{name}.tif", plane)
+    stack = open_stack(tmp_path)
+    assert stack.axes == axes + "YX"
+    np.testing.assert_array_equal(pixels(stack).reshape(MOVIE.shape), MOVIE)

@@ -55,7 +55,9 @@ def test_nothing_of_a_hidden_pixel_reaches_the_networks():
             torch.full((1, 1, 1, 1), 0.02),
         )
         means.append(
-            d_net_pass(vdn.d_net, examine(vdn, planes.without(hidden), torch.zeros(1, 7))[0], ORIENTATIONS[1])[0]
+            d_net_pass(
+                vdn.d_net, examine(vdn, planes.without(hidden), torch.zeros(1, 7), torch.ones(1))[0], ORIENTATIONS[1]
+            )[0]
         )
     assert torch.allclose(*means, atol=1e-3)
 

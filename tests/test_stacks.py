@@ -71,14 +71,27 @@ def test_the_colour_blotches_of_a_camera_are_removed(truth, random):
     assert after < 0.6 * before
 
 
-def test_a_gap_in_one_colour_does_not_harm_the_others(truth, random):
-    scene = 20 + truth[:128, :128, None] * [1, 0.9, 0.8]
+@pytest.mark.parametrize("flaw", ["gap", "border", "spots"])
+def test_a_flaw_in_one_colour_does_not_harm_the_others(truth, flaw, random):
+    scene = 3 * (10 + truth[64:192, 64:192, None]) * [1, 0.7, 0.5]
+    if flaw == "spots":
+        scene[..., 1] += 1000 * draw_spots((128, 128), random.uniform(42, 78, (8, 2)), 1.5)
     noisy = random.poisson(scene).astype(float)
-    noisy[:, :30, 2], noisy[60:64, 60:64, 1] = 0, np.nan
-    result = run(noisy, preset="instant")
-    np.testing.assert_array_equal(np.isnan(result.denoised), np.isnan(noisy))
-    assert (result.denoised[:, :30, 2] == 0).all()
-    assert rms((result.denoised - scene)[:, :30, :2]) < 0.3 * rms((noisy - scene)[:, :30, :2])
+    if flaw != "spots":
+        noisy[*({"gap": np.s_[40:80, 40:80], "border": np.s_[:, :60]}[flaw]), 1] = np.nan if flaw == "gap" else 0
+    together, alone = (run(noisy, preset="instant", context=context) for context in (True, False))
+    np.testing.assert_array_equal(np.isnan(together.denoised), np.isnan(noisy))
+    near = np.s_[38:82, 38:82, ::2]
+    assert rms((together.denoised - scene)[near]) < 1.1 * rms((alone.denoised - scene)[near])
+    assert rms(((together.denoised - scene) / together.uncertainty)[near]) < 1.4
+
+
+def test_an_opaque_alpha_channel_is_not_saturation(truth, random):
+    colours = random.poisson(truth[:64, :64, None] * [3, 2, 1]).astype(np.uint8)
+    result = run(np.dstack([colours, np.full((64, 64), 255, np.uint8)]), preset="instant")
+    assert result.report.clipped_share == 0
+    assert (result.denoised[..., 3] == 255).all()
+    assert not result.uncertainty[..., 3].any()
 
 
 def test_grey_saved_as_rgb_and_repeated_frames_are_still_denoised(noisy, truth):

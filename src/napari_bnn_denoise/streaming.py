@@ -9,7 +9,7 @@ from typing import Any
 from . import __version__
 from .job import Job
 from .result import Result
-from .stacks.canvas import Canvas
+from .stacks.canvas import PIXEL_BYTES, Canvas
 from .stacks.destination import Destination
 from .stacks.stack import Stack
 from .terminal import follow
@@ -32,12 +32,12 @@ class RunToDisk:
         with destination.locked():
             resuming = Canvas.holds(destination.workspace, self.identity)
             overwrite = destination.overwrite or resuming or self._was_written()
-            replace(destination, overwrite=overwrite).check(stack, 0 if resuming else 16)
+            replace(destination, overwrite=overwrite).check(stack, 0 if resuming else PIXEL_BYTES)
             canvas = Canvas(stack, destination.workspace, self.identity)
             try:
                 result = follow(self.job.run(stack, canvas, client), stack.name)
             except BaseException:
-                if self.identity is None or not canvas.done:
+                if not Canvas.holds(destination.workspace, self.identity):
                     canvas.discard()
                 raise
             assert result

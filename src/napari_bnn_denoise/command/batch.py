@@ -65,6 +65,9 @@ def _learn_together(job: Job, items: list[Item], options: Namespace) -> Model:
     inputs = fingerprint(job, stacks)[:8]
     if earlier := sorted(options.output.glob(f"model_*_{inputs}.safetensors")):
         return Model.load(earlier[0])
+    for item in items:  # a new model makes every earlier result another one
+        if not options.overwrite and (report := Destination(options.output, item.name).report).exists():
+            raise FileExistsError(f"{report} is of another model. Choose another folder, or ask to overwrite it.")
     follow(job.learn(stacks or [_open(items[0], Archive(items[0].path), options)]), "all inputs")
     path = options.output / f"model_{job.model.name}_{inputs}.safetensors"
     job.model.save(path)

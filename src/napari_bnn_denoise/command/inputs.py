@@ -2,6 +2,7 @@
 
 import glob
 import itertools
+import sys
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -9,6 +10,8 @@ from typing import NamedTuple
 
 from ..stacks.folders import is_result, is_zarr, list_images, stem
 from ..stacks.opening import Archive
+
+NO_IMAGES = (".json", ".txt", ".csv", ".xml", ".safetensors")
 
 
 class Item(NamedTuple):
@@ -25,6 +28,17 @@ def find_inputs(inputs: Sequence[str], *, folders_are_stacks: bool) -> list[Path
         matches = [] if given.exists() else [Path(match) for match in sorted(glob.glob(str(given), recursive=True))]
         for path in matches or [given]:
             listed = list_images(path) if path.is_dir() and not folders_are_stacks and not is_zarr(path) else []
+            kept = set(listed)
+            if listed and (
+                others := [
+                    item.name
+                    for item in path.glob("[!.]*")
+                    if item not in kept and item.suffix.lower() not in NO_IMAGES
+                ]
+            ):
+                print(
+                    f"Left out of {path}, as neither TIFF nor Zarr: {len(others)}, such as {others[0]}", file=sys.stderr
+                )
             paths += listed or [path]
     return list({path.resolve(): path for path in paths if len(paths) == 1 or not is_result(path)}.values())
 

@@ -32,7 +32,7 @@ def make_parser() -> argparse.ArgumentParser:
     add = parser.add_argument_group("inputs and outputs").add_argument
     add("--stack", action="store_true", help="read each folder as one stack, not as separate images")
     add("--series", type=int, metavar="N", help="only this series of each file, from 0")
-    add("--plane-by-plane", dest="context", action="store_false", help="do not use neighbouring planes")
+    add("--plane-by-plane", dest="context", action="store_false", help="keep neighbouring planes and colours apart")
     add("--format", choices=("tiff", "zarr"), default="tiff", help="TIFF or OME-Zarr")
     add("--keep-dtype", action="store_true", help="round and clip the denoised image to the input's dtype")
     add("--picture", action="store_true", help="also draw NAME_report.png")

@@ -52,7 +52,7 @@ def sit_exam(vdn: VDN, learnt: nn.Module, lessons: list[Lesson]) -> Exam:
 
 def _on_hidden(vdn: VDN, learnt: nn.Module, lesson: Lesson) -> Score:
     centres, hidden = lesson.held_out()
-    evidence, noise = examine(vdn, lesson.planes.without(hidden), lesson.correlation)
+    evidence, noise = examine(vdn, lesson.planes.without(hidden), lesson.correlation, lesson.noise_share)
     before, error = d_net_pass(vdn.d_net, evidence, ORIENTATIONS[0])
     after, _ = d_net_pass(learnt, evidence, ORIENTATIONS[0])
     scored = centres * lesson.targets

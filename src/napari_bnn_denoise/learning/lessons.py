@@ -9,8 +9,8 @@ from torch import Tensor
 
 from ..model.filters import box
 from ..model.masks import Hole, hide
-from ..model.networks import LAGS, VDN, Planes
-from ..model.passes import ORIENTATIONS, d_net_pass, examine
+from ..model.networks import LAGS, VDN, Planes, gather
+from ..model.passes import ORIENTATIONS, d_net_pass, map_noise, noise_share
 from ..survey.channel import Channel
 from ..survey.windows import Window
 
@@ -28,6 +28,7 @@ class Lesson:
     estimate: Tensor  # of the pretrained network
     error: Tensor  # its learnt variance
     noise_map: Tensor
+    noise_share: Tensor  # of S-Net's σ²
     noise_variance: Tensor  # the map's mean
     black: Tensor  # the ends of the paper's scale
     white: Tensor
@@ -52,13 +53,15 @@ class Lesson:
 def prepare_lesson(vdn: VDN, channel: Channel, window: Window) -> Lesson:
     planes = window.components
     correlation = torch.from_numpy(channel.component_correlation).to(planes.values.device)
-    evidence, variance = examine(vdn, planes, correlation)
-    estimate, error = d_net_pass(vdn.d_net, evidence, ORIENTATIONS[0])
+    variance = map_noise(vdn, planes)
+    share = noise_share(planes, variance, correlation)
+    variance = variance * share
+    estimate, error = d_net_pass(vdn.d_net, gather(planes, variance, correlation), ORIENTATIONS[0])
     targets = planes.valid * (box(window.pad(window.cleaned.clipped)) < 0.5)
     hole, faint = _shared_noise(channel.component_correlation, (planes.values - estimate) * targets)
     typical = (variance * planes.valid).sum() / planes.valid.sum().clamp_min(1) + 1e-20
     scale = *paper_scale(channel, window), window.cleaned.unit
-    return Lesson(planes, correlation, hole, faint, targets, estimate, error, variance, typical, *scale)
+    return Lesson(planes, correlation, hole, faint, targets, estimate, error, variance, share, typical, *scale)
 
 
 def paper_scale(channel: Channel, window: Window) -> tuple[Tensor, Tensor]:

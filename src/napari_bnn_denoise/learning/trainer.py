@@ -14,7 +14,7 @@ from ..settings import Preset, Settings
 from .lessons import Lesson
 
 WARM_UP = 20
-ANCHOR = 0.3
+ANCHOR = 0.5  # the weight that ties visible pixels to the pretrained estimate
 
 
 def penalty_gradients(posterior: Posterior, spread: Tensor, plan: Preset) -> tuple[Tensor, Tensor]:
@@ -93,9 +93,11 @@ class Trainer:
 
         Visible pixels have no target, so they are tied to the pretrained estimate lest they drift.
         """
-        planes, correlation, (targets, pretrained) = self._crop(lesson, targets, lesson.estimate)
+        planes, correlation, (targets, pretrained, share) = self._crop(
+            lesson, targets, lesson.estimate, lesson.noise_share
+        )
         centres, hidden = self._hide(planes, lesson.hole)
-        evidence, noise = examine(self.vdn, planes.without(hidden), correlation)
+        evidence, noise = examine(self.vdn, planes.without(hidden), correlation, share)
         mean, error = d_net_pass(self.network, evidence, self.host.choice(ORIENTATIONS))
         weight = (noise * lesson.noise_variance).rsqrt()
         # Where neighbours predict far worse than the noise, the final passes rely on the pixel itself.

@@ -25,15 +25,15 @@ def enlarge(image: Tensor, factor: int) -> Tensor:
     return F.interpolate(image, scale_factor=factor, mode="bilinear")
 
 
-def spread(image: Tensor, block: int) -> Tensor:
+def blur(image: Tensor, block: int) -> Tensor:
     """A bell-shaped blur with a standard deviation of about 1.1 blocks."""
     coarse = box(F.avg_pool2d(image, block))
     return enlarge(box(enlarge(coarse, 2)), block // 2)
 
 
 def local_mean(image: Tensor, weight: Tensor, block: int) -> Tensor:
-    """`spread` over the pixels that have weight; zero where there are none in reach."""
-    return spread(image * weight, block) / spread(weight, block).clamp_min(1e-6)
+    """`blur` over the pixels that have weight; zero where there are none in reach."""
+    return blur(image * weight, block) / blur(weight, block).clamp_min(1e-6)
 
 
 def fine_band(image: Tensor) -> Tensor:

@@ -74,8 +74,9 @@ class Model:
 
     @classmethod
     def load(cls, path: str | os.PathLike[str] = SHIPPED) -> "Model":
+        path = Path(path).expanduser()
         damaged = f"{path} is damaged or is no model of this program. Save the model again."
-        if not Path(path).is_file():
+        if not path.is_file():
             raise FileNotFoundError(f"There is no model file at {path}. Check the path.")
         try:
             with safetensors.safe_open(path, "pt") as file:

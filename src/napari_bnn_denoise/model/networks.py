@@ -10,7 +10,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from .filters import compress, enlarge, fill, fine_band, local_mean, soften, spread
+from .filters import blur, compress, enlarge, fill, fine_band, local_mean, soften
 
 GRID = 8
 CONTEXTS = 4
@@ -55,10 +55,6 @@ class Evidence(NamedTuple):
     traits: Tensor  # the noise's correlation, then the contexts' weights
 
     @property
-    def values(self) -> Tensor:
-        return self.maps[:, :1]
-
-    @property
     def valid(self) -> Tensor:
         return self.maps[:, 1:2]
 
@@ -75,6 +71,11 @@ class Estimate(NamedTuple):
     log_latent: Tensor  # VDN's m² over its prior's ε₀²; no error bar
 
 
+def amplitude_floor(values: Tensor, valid: Tensor) -> Tensor:
+    size = fine_band(fill(values, valid, torch.zeros_like(values))).abs() * valid
+    return FLOOR * size.sum((1, 2, 3), keepdim=True) / valid.sum((1, 2, 3), keepdim=True).clamp_min(1)
+
+
 def centre(planes: Planes) -> tuple[Tensor, Tensor]:
     """The values with invalid pixels filled, and their local mean."""
     base = local_mean(planes.values, planes.valid, GRID)
@@ -85,7 +86,7 @@ def gather(planes: Planes, noise_variance: Tensor, correlation: Tensor) -> Evide
     """Describe planes to D-Net."""
     values, base = centre(planes)
     scale = torch.maximum(local_mean(noise_variance.sqrt(), planes.valid, 4), 0.1 * planes.floor)
-    slope = torch.log(scale / spread(scale, GRID))
+    slope = torch.log(scale / blur(scale, GRID))
     offsets = (planes.context - values) * (planes.counts > 0)[..., None, None]
     offsets = (offsets - local_mean(offsets, planes.valid, GRID)) * planes.valid
     weights = (planes.counts > 0) * (1 + planes.counts.clamp_min(1).log()) / 2

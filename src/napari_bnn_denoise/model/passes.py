@@ -3,13 +3,16 @@
 from typing import NamedTuple
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 from .devices import fast_precision
-from .filters import fill, local_mean
+from .filters import blur, box, fill, local_mean
 from .networks import GRID, LAGS, VDN, Evidence, Planes, gather
 
 TRANSPOSED_LAGS = [LAGS.index(lag[::-1]) for lag in LAGS]
+CORNER_RESPONSE = (-4 / 3, -4 / 3, 16 / 9, 1 / 3, 1 / 3, 0, 0)  # of a second difference along both axes, at LAGS
+SCATTER = 1.15  # allows for chance in the energy of some hundred pixels
 
 
 class Orientation(NamedTuple):
@@ -40,10 +43,29 @@ ORIENTATIONS = [
 ]  # fmt: skip
 
 
-def examine(vdn: VDN, planes: Planes, correlation: Tensor) -> tuple[Evidence, Tensor]:
-    """S-Net's look at the planes: the evidence for D-Net, and σ²."""
+def map_noise(vdn: VDN, planes: Planes) -> Tensor:
+    """S-Net's σ²."""
     with torch.no_grad(), fast_precision(planes.values.device):
-        variance = vdn.s_net(planes).variance
+        return vdn.s_net(planes).variance
+
+
+def noise_share(planes: Planes, variance: Tensor, correlation: Tensor) -> Tensor:
+    """How much of S-Net's σ² can be noise at most. It takes some fine texture for noise, too.
+
+    Noise reaches the corners of the spectrum, and texture hardly does. Strongly correlated noise leaves too
+    little there to tell.
+    """
+    passed = (1 + correlation.clamp_min(0) @ correlation.new_tensor(CORNER_RESPONSE)).view(-1, 1, 1, 1)
+    corner = F.pad(planes.values, (1, 1, 1, 1), mode="reflect").diff(2, 2).diff(2, 3).square() / 36
+    whole = (box(planes.valid) > 0.99).float()
+    seen = (blur(corner / variance.clamp_min(1e-30) * whole, GRID) + 0.02) / (blur(whole, GRID) + 0.02)
+    return torch.where(passed > 0.6, (SCATTER * seen / passed).clamp(0.1, 1), 1)
+
+
+def examine(vdn: VDN, planes: Planes, correlation: Tensor, share: Tensor | None = None) -> tuple[Evidence, Tensor]:
+    """The evidence for D-Net, and σ². Masked planes need the `noise_share` of the whole ones."""
+    variance = map_noise(vdn, planes)
+    variance = variance * (noise_share(planes, variance, correlation) if share is None else share)
     return gather(planes, variance, correlation), variance
 
 

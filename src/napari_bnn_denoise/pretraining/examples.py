@@ -6,9 +6,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from ..model.filters import box, fine_band
+from ..model.filters import box
 from ..model.masks import Hole, hide
-from ..model.networks import CONTEXTS, FLOOR, LAGS, NOISE_WINDOW, Planes
+from ..model.networks import CONTEXTS, LAGS, NOISE_WINDOW, Planes, amplitude_floor
 from .cameras import expose
 from .dice import Dice
 from .scenes import MARGIN, Studio
@@ -58,7 +58,7 @@ def draw_examples(studio: Studio, count: int, side: int) -> Examples:
     noisy, truth, noise = noisy / unit, truth / unit, noise / unit
     values = noisy[:, :1]
     context = torch.cat([noisy[:, 1:], values.expand(-1, CONTEXTS - contexts, -1, -1)], 1)
-    floor = FLOOR * fine_band(values).abs().mean((1, 2, 3), keepdim=True) + 1e-3
+    floor = amplitude_floor(values, torch.ones_like(values)) + 1e-3
     return Examples(
         values, _validity(dice, count, side), context, counts, floor, truth, _local_noise(noise), _correlation(noise)
     )

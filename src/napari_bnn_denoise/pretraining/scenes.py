@@ -110,7 +110,8 @@ class Studio:
             grains
             / grains.std((1, 2, 3), keepdim=True)
             * patches
-            * dice.log_uniform(0.03, 0.7, *each) * dice.chance(0.35, *each)
+            * dice.log_uniform(0.03, 0.7, *each)
+            * dice.chance(0.35, *each)
         )
 
     def _rulings(self, count: int, side: int, chance: float) -> Tensor:

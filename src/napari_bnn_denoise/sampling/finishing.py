@@ -20,8 +20,15 @@ BEYOND_CEILING = 0.25  # of the range of brightness: the doubt deep in a saturat
 class Answer(NamedTuple):
     mean: Tensor
     error: Tensor
-    spread: Tensor  # the variance among the Monte Carlo samples
+    mc_variance: Tensor
     noise: Tensor
+
+
+def finish(window: Window, channel: Channel, answer: Answer) -> Answer:
+    noise = sharpen_noise_map(window, channel.lines, answer.mean, answer.noise)
+    mean, error = defer_to_raw(window.planes, answer.mean, answer.error, noise)
+    mean, error = hint_at_faint_spots(window, channel, mean, error, noise)
+    return Answer(restore_brightness(window.planes, mean, noise), error, answer.mc_variance, noise)
 
 
 def sharpen_noise_map(window: Window, lines: list[NoiseLine], mean: Tensor, noise: Tensor) -> Tensor:
@@ -76,14 +83,14 @@ def restore_brightness(planes: Planes, mean: Tensor, noise: Tensor) -> Tensor:
 
 def as_images(window: Window, channel: Channel, answer: Answer) -> np.ndarray:
     """The four images in the input's units, with saturated, invalid and padding pixels marked."""
-    cleaned, (mean, error, spread, noise) = window.cleaned, answer
+    cleaned, (mean, error, mc_variance, noise) = window.cleaned, answer
     # The truth may lie any distance above the ceiling, the more so deep in a clipped area.
     clipped = window.pad(cleaned.clipped)
     height = (window.planes.values * clipped).amax((2, 3), keepdim=True) - mean.amin((2, 3), keepdim=True)
     error = error + clipped * (noise + (BEYOND_CEILING * height * box(clipped)) ** 2)
     uncertainty = np.sqrt(window.variance(error) + cleaned.stripes_left)
     images = np.stack(
-        [window.intensity(mean), uncertainty, window.variance(spread), window.variance(noise)], dtype=np.float32
+        [window.intensity(mean), uncertainty, window.variance(mc_variance), window.variance(noise)], dtype=np.float32
     )
     images[:, cleaned.flags["invalid"]] = np.nan
     images[1:, cleaned.padding] = 0

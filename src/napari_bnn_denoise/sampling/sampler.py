@@ -16,9 +16,9 @@ from ..settings import Settings
 from ..stacks.stack import Region
 from ..survey.channel import Channel
 from ..survey.windows import BLOCK, Window, WindowReader
-from .blotches import remove_blotches
 from .draws import adapted_samples, fixed_samples, moments, paper_samples
-from .finishing import Answer, as_images, defer_to_raw, hint_at_faint_spots, restore_brightness, sharpen_noise_map
+from .finishing import Answer, as_images, finish, sharpen_noise_map
+from .unmixing import unmix
 
 HALO = 64
 SPARE = 0.3  # of the noise; where the error is larger, the estimate leans on each pixel and cannot spare one
@@ -81,29 +81,23 @@ class Sampler:
             drawn = adapted_samples(self._posterior, window, noise, self._correlation, spare, samples, seed)
         else:
             drawn = fixed_samples(d_net, evidence, first, samples)
-        mean, spread = moments(drawn, first)
-        if mixing := self.channel.relations.mixing:
-            blotches = torch.zeros_like(noise)
-            if mixing.blotchy:
-                mean, error, blotches = remove_blotches(vdn, window.components, mixing.members, mean, error, noise)
-            mean, error, spread = mixing.join(mean), mixing.join(error, 2), mixing.join(spread, 2)
-            noise = examine(vdn, window.planes, self._correlation)[1] + mixing.join(blotches, 2)
-        noise = sharpen_noise_map(window, self.channel.lines, mean, noise)
-        of_learnt, of_spread, _ = self.model.calibration
-        mean, error = defer_to_raw(window.planes, mean, of_learnt * error + of_spread * box(spread), noise)
-        mean, error = hint_at_faint_spots(window, self.channel, mean, error, noise)
-        return Answer(restore_brightness(window.planes, mean, noise), error, spread, noise)
+        mean, mc_variance = moments(drawn, first)
+        of_learnt, of_samples, _ = self.model.calibration
+        answer = Answer(mean, of_learnt * error + of_samples * box(mc_variance), mc_variance, noise)
+        if self.channel.relations.mixing:
+            answer = unmix(self.model, self.channel, window, answer)
+        return finish(window, self.channel, answer)
 
     def _as_published(self, posterior: Posterior, window: Window, samples: int) -> Answer:
         """If VDN gives the posterior mean, any other estimate errs by its distance from that, too."""
         evidence, noise = examine(self.model.vdn, window.planes, self._correlation)
         pretrained, error = d_net_pass(self.model.vdn.d_net, evidence, ORIENTATIONS[0])
         scale, injected = paper_scale(self.channel, window), self.model.injected_noise
-        mean, spread = moments(
+        mean, mc_variance = moments(
             paper_samples(posterior, window, scale, injected, samples, self.settings.seed), pretrained
         )
         noise, distance = sharpen_noise_map(window, self.channel.lines, pretrained, noise), (mean - pretrained) ** 2
-        return Answer(mean, torch.minimum(error, noise) + (distance + box(distance)) / 2, spread, noise)
+        return Answer(mean, torch.minimum(error, noise) + (distance + box(distance)) / 2, mc_variance, noise)
 
 
 def _length(cut: slice) -> int:

@@ -3,6 +3,7 @@
 LETTERS = "RTZCYXS"
 WORDS = {"R": "position", "T": "time", "Z": "z", "C": "channel", "S": "colour"}
 UNKNOWN = "Q"
+MEANINGS = {"M": "R", "E": "C", "H": "C"}  # of tifffile's letters: mosaic tile, wavelength, lifetime
 FEW = 4  # an unnamed axis this short is more likely channels than time
 
 
@@ -38,6 +39,13 @@ def guess_axes(shape: tuple[int, ...], known: str | None = None) -> str:
     for index, letter in zip(unknown, spare, strict=False):
         letters[index] = letter
     return "".join(letters)
+
+
+def from_tifffile(axes: str, meanings: dict[str, str] | None = None) -> str:
+    """Our letters for tifffile's, with Q for those that say nothing or repeat."""
+    known = {letter: letter for letter in LETTERS} | MEANINGS | (meanings or {})
+    letters = [known.get(letter, UNKNOWN) for letter in axes]
+    return "".join(letter if letters.index(letter) == index else UNKNOWN for index, letter in enumerate(letters))
 
 
 def _find_plane(shape: tuple[int, ...]) -> str:

@@ -12,7 +12,9 @@ from .files import require_room
 from .stack import Region, Stack
 
 TILE, COLOUR_TILE = 1024, 640
-MAX_IN_MEMORY = 2**29  # pixels; the four images take 16 bytes for each
+MAX_IN_MEMORY = 2**29  # pixels
+PIXEL_BYTES = 16  # in the four images together
+MODEL = "model.safetensors"
 
 
 class Images(NamedTuple):
@@ -27,14 +29,14 @@ class Canvas:
 
     def __init__(self, source: Stack, folder: Path | None = None, identity: str | None = None) -> None:
         self.tiles = source.tiles(TILE if source.colours == 1 else COLOUR_TILE)
-        self.folder, self.model_path = folder, folder and folder / "model.safetensors"
+        self.folder, self.model_path = folder, folder and folder / MODEL
         self._counts: dict[str, dict[str, int]] = {}
         pixels = math.prod(source.shape)
         if folder:
             arrays = self._open(source, folder, identity)
         elif pixels > MAX_IN_MEMORY:
             raise ValueError(
-                f"The results for {source.name} would take {16 * pixels / 1e9:.0f} GB of memory. "
+                f"The results for {source.name} would take {PIXEL_BYTES * pixels / 1e9:.0f} GB of memory. "
                 "Pass out=FOLDER to stream them to disk."
             )
         else:
@@ -43,8 +45,8 @@ class Canvas:
 
     @staticmethod
     def holds(folder: Path, identity: str | None) -> bool:
-        """Whether a folder has finished tiles of this very run."""
-        return (folder / "done.jsonl").exists() and (folder / "identity.txt").read_text() == identity
+        """Whether a folder has the learnt model of this very run, and so perhaps some of its tiles."""
+        return (folder / MODEL).exists() and (folder / "identity.txt").read_text() == identity
 
     @property
     def done(self) -> int:
@@ -74,8 +76,9 @@ class Canvas:
             self._counts = dict(map(json.loads, whole_lines))
         else:
             shutil.rmtree(folder, ignore_errors=True)
-            require_room(folder, 16 * math.prod(source.shape))
+            require_room(folder, PIXEL_BYTES * math.prod(source.shape))
             (folder / "identity.txt").write_text(identity or "")
+            (folder / "done.jsonl").touch()
         rows, columns = self.tiles[0]
         sides = {"Y": rows.stop, "X": columns.stop, "S": source.colours}
         chunks = tuple(sides.get(axis, 1) for axis in source.axes)

@@ -1,20 +1,19 @@
 """The files of one result: their names, the checks before any work, and writing them."""
 
 import contextlib
-import glob
 import math
 import os
 import re
 import shutil
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import filelock
 import numpy as np
 
 from .canvas import Images
-from .files import require_room, whole_file
+from .files import partial_prefix, require_room, whole_file
 from .lazy import as_dask
 from .opening import open_stack
 from .stack import Stack
@@ -70,7 +69,7 @@ class Destination:
             raise OSError(f"Another run is writing {self.report}. Wait for it, or choose another folder.") from error
         try:
             for path in self.paths:
-                for stale in self.folder.glob(f".{glob.escape(path.name)}.partial-*"):
+                for stale in self.folder.glob(f"{partial_prefix(path)}*"):
                     shutil.rmtree(stale)
             yield
         finally:
@@ -104,8 +103,8 @@ class Destination:
 
     def _clear_earlier_result(self, source: Stack) -> None:
         """Its other files would pass for parts of the new one."""
-        others = (self.path(name) for name in Images._fields if name not in self.images)
-        for path in (self.report, self.report.with_suffix(".png"), *others):
+        every = {replace(self, file_format=kind).path(name) for kind in SUFFIXES for name in Images._fields}
+        for path in (self.report, self.report.with_suffix(".png"), *(every - set(self.paths))):
             if path.exists() and not self._is_input(path, source):
                 shutil.rmtree(path) if path.is_dir() else path.unlink()
 

@@ -1,5 +1,6 @@
 """Files that appear whole or not at all."""
 
+import hashlib
 import os
 import shutil
 import tempfile
@@ -8,11 +9,17 @@ from contextlib import contextmanager
 from pathlib import Path
 
 
+def partial_prefix(path: Path) -> str:
+    """Of the hidden folder in which a file is written. It is short, because the name may be as long as is allowed."""
+    return f".partial-{hashlib.sha256(os.fsencode(path.name)).hexdigest()[:12]}-"
+
+
 @contextmanager
 def whole_file(path: Path) -> Iterator[Path]:
     """Yield a hidden path to write a file or a Zarr folder to, and move it to `path` on success."""
+    path = path.expanduser()
     path.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix=f".{path.name}.partial-", dir=path.parent) as scratch:
+    with tempfile.TemporaryDirectory(prefix=partial_prefix(path), dir=path.parent) as scratch:
         partial = Path(scratch, "new")
         yield partial
         if partial.is_file():

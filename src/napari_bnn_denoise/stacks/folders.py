@@ -1,21 +1,19 @@
 """The images in a folder, and a folder of TIFFs as one stack."""
 
-import math
 import os
 import re
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from .axes import UNKNOWN, guess_axes
+from .axes import guess_axes
+from .file_names import arrange
 from .lazy import Pieces
 from .read_tiff import TiffImages
 from .stack import Stack
 
 TIFF_SUFFIX = r"\.(tiff?|btf|tf8|lsm|stk)"
 OUR_OUTPUT = re.compile(r"(.*)_(denoised|uncertainty|noise_variance|mc_variance)")
-_WORDS = {"T": "t tp time frame", "Z": "z slice", "C": "c ch channel w", "R": "s p pos position xy"}
-NAMED_AXES = {word: axis for axis, words in _WORDS.items() for word in words.split()}
 
 
 def is_zarr(path: Path) -> bool:
@@ -56,38 +54,21 @@ def read_folder(folder: Path) -> Stack:
     if set(files) <= set(first.files):  # one file, or one OME data set in many
         return first
 
+    order, grid, letters = arrange([stem(path) for path in listed], first.axes)
+    model, files = files[0], [files[number] for number in order]
+
     def open_piece(number: int) -> Any:
         piece = TiffImages(files[number])[0]
         if (piece.shape, piece.dtype) != (first.shape, first.dtype):
             raise ValueError(
-                f"{files[number]} is {piece.shape} {piece.dtype}, unlike {files[0].name}, which is "
+                f"{files[number]} is {piece.shape} {piece.dtype}, unlike {model.name}, which is "
                 f"{first.shape} {first.dtype}. A folder read as one stack needs files that are alike."
             )
         return piece.data
 
-    grid, letters = _grid([path.name for path in listed], first.axes)
     data = Pieces(grid, open_piece)
     axes, note = (
         guess_axes(data.shape, letters + first.axes),
         f"{len(files)} files were stacked in the order of their names.",
     )
     return replace(first, data=data, axes=axes, guessed=True, notes=(note,), files=tuple(files))
-
-
-def _grid(names: list[str], taken: str) -> tuple[tuple[int, ...], str]:
-    """Sizes and letters of the axes that numbered names such as `cell_t03_z1.tif` span."""
-    fields = list(zip(*(re.split(r"(\d+)", name) for name in names), strict=False))
-    varying = [index for index, field in enumerate(fields) if len(set(field)) > 1]
-    grid, letters = tuple(len(set(fields[index])) for index in varying), ""
-    for index in varying:
-        word = re.split(r"[^a-z]+", fields[index - 1][0].lower().rstrip("_- "))[-1]
-        letter = NAMED_AXES.get(word, UNKNOWN) if index % 2 else "C"
-        letters += UNKNOWN if letter in taken + letters else letter
-    if math.prod(grid) == len(names):
-        return grid, letters
-    if len(grid) > 1 and len(names) not in grid:  # a field that differs in every name is a counter
-        raise ValueError(
-            f"Names such as {names[0]} span {' × '.join(map(str, grid))} files, but there are {len(names)}. "
-            "Add the missing files, or remove the incomplete time point."
-        )
-    return (len(names),), UNKNOWN

@@ -1,4 +1,4 @@
-"""TIFF files as lazy stacks, mending what their headers get wrong."""
+"""TIFF files as lazy stacks."""
 
 import math
 import re
@@ -9,14 +9,14 @@ from typing import Any
 
 import tifffile
 
-from .axes import LETTERS, UNKNOWN, guess_axes
+from .axes import UNKNOWN, from_tifffile, guess_axes
+from .cut_tiff import Pixels, is_cut, is_whole, missing_planes, salvage
 from .lazy import Part, Pieces, RawFile
-from .stack import Stack
-from .tiff_metadata import read_calibration
+from .stack import MAX_PLANES, Stack, check_size
+from .tiff_metadata import count_ome_planes, read_calibration
 
-SMALL = 2**24  # bytes; pages up to this size are decoded whole
+LARGEST_WHOLE_PAGE = 2**24  # bytes; of a larger page, only the strips or tiles that are needed get decoded
 LARGEST_CHUNK = 2**31
-MEANINGS = {"M": "R", "E": "C", "H": "C"}  # of tifffile's letters: mosaic tile, wavelength, lifetime
 
 
 class TiffImages:
@@ -25,21 +25,38 @@ class TiffImages:
     def __init__(self, path: Path) -> None:
         self._path, self._tiff = path.resolve(), _open(path)
         weakref.finalize(self, self._tiff.close)
-        self._groups = _groups(self._tiff)
+        try:
+            planes = count_ome_planes(self._tiff.ome_metadata or "")
+            # tifffile makes a list of all the planes that are claimed.
+            self._groups = [] if planes > MAX_PLANES or is_cut(self._tiff) else _groups(self._tiff)
+        except Exception as error:
+            raise ValueError(f"{path} is damaged or cut short ({error}). Export or copy it again.") from error
+        if planes > MAX_PLANES:
+            raise ValueError(f"{path} claims {planes:,} planes, past the limits of {MAX_PLANES:,}. Check its header.")
 
     def __len__(self) -> int:
-        return len(self._groups)
+        return len(self._groups) or 1
 
     def __getitem__(self, series: int) -> Stack:
-        stack = _read(self._tiff, self._path, self._groups[series])
-        if not isinstance(stack.data, RawFile):
-            weakref.finalize(stack.data, len, self)  # the call does nothing, but holds on to its argument
-        return stack
+        tiff, path = self._tiff, self._path
+        if self._groups:
+            number = self._groups[series][0]
+            data, letters, notes = _read(tiff, path, self._groups[series])
+            page, files = tiff.series[number].keyframe, {path} | _files(tiff.series[number])
+            if (tiff.is_ome or ".ome." in path.name.lower()) and tiff.series[number].kind in ("generic", "uniform"):
+                notes += ("The OME metadata are missing or damaged, so check the axes.",)
+        else:
+            (data, letters, notes), number, page, files = salvage(tiff, path), 0, tiff.pages.first, {path}
+        if not isinstance(data, RawFile):
+            weakref.finalize(data, len, self)  # the call does nothing, but holds on to its argument
+        axes = guess_axes(data.shape, letters)
+        calibration = read_calibration(tiff, number, page, data.shape[axes.index("C")] if "C" in axes else 1)
+        return Stack(data, axes, path.name, calibration, notes, tuple(sorted(files)), guessed=UNKNOWN in letters)
 
     @property
     def files(self) -> set[Path]:
         """An OME data set may span many."""
-        return {self._path}.union(*map(_files, self._tiff.series))
+        return {self._path}.union(*(_files(self._tiff.series[group[0]]) for group in self._groups))
 
 
 def _files(series: Any) -> set[Path]:
@@ -51,27 +68,15 @@ def _files(series: Any) -> set[Path]:
 def _open(path: Path) -> tifffile.TiffFile:
     try:
         tiff = tifffile.TiffFile(path)
-    except OSError:
-        raise
-    except Exception as error:
-        raise ValueError(f"{path} is not a TIFF file, or is cut short. Export or copy it again as a TIFF.") from error
-    try:
-        if tiff.is_shaped and len(tiff.pages) > 1 and _ends_early(tiff):
-            # The shape that it promises would hide its whole pages.
-            tiff.close()
-            tiff = tifffile.TiffFile(path, is_shaped=False)
-        elif tiff.is_scanimage and tiff.filehandle.size < 2**31 and not tiff.is_bigtiff:
+        if tiff.is_scanimage and tiff.filehandle.size < 2**31 and not tiff.is_bigtiff:
             # tifffile infers these files' pages from their spacing, and can miss the last one.
             tiff.close()
             tiff = tifffile.TiffFile(path, is_scanimage=False)
             tiff.is_scanimage = True  # type: ignore[attr-defined]
-        if not tiff.series:
-            raise ValueError("it has no image")
+    except OSError:
+        raise
     except Exception as error:
-        tiff.close()
-        raise ValueError(f"{path} is damaged or cut short ({error}). Export or copy it again.") from error
-    if tiff.series[0].kind == "scanimage":
-        _unravel_scanimage(tiff)
+        raise ValueError(f"{path} is not a TIFF file, or is cut short. Export or copy it again as a TIFF.") from error
     tiff.filehandle.set_lock(True)
     return tiff
 
@@ -90,6 +95,8 @@ def _unravel_scanimage(tiff: tifffile.TiffFile) -> None:
 
 def _groups(tiff: tifffile.TiffFile) -> list[list[int]]:
     """The file's images, each as a list of tifffile's series. A stack saved page by page is one."""
+    if tiff.series[0].kind == "scanimage":
+        _unravel_scanimage(tiff)
     numbers = [number for number, series in enumerate(tiff.series) if number == 0 or not series.keyframe.is_reduced]
     kinds = {(series.kind, series.shape, series.dtype) for series in tiff.series}
     if len(kinds) == 1 and tiff.series[0].kind == "shaped":
@@ -97,36 +104,22 @@ def _groups(tiff: tifffile.TiffFile) -> list[list[int]]:
     return [[number] for number in numbers]
 
 
-def _read(tiff: tifffile.TiffFile, path: Path, numbers: list[int]) -> Stack:
+def _read(tiff: tifffile.TiffFile, path: Path, numbers: list[int]) -> Pixels:
     series = tiff.series[numbers[0]]
-    meanings = MEANINGS | ({"P": "R"} if tiff.is_lsm else {})
-    letters = "".join(letter if letter in LETTERS else meanings.get(letter, UNKNOWN) for letter in series.axes)
-    letters = "".join(letter if letters.index(letter) == index else UNKNOWN for index, letter in enumerate(letters))
+    letters = from_tifffile(series.axes, {"P": "R"} if tiff.is_lsm else None)
     if len(series.shape) < 2:
         raise ValueError(f"{path} holds a list of numbers, not an image. Give a file with rows and columns.")
     if not {"Y", "X"} <= set(letters):
         letters = guess_axes(series.shape)
-    Stack(series, guess_axes(series.shape, letters), path.name)  # checks the limits
+    check_size(path.name, series.shape, letters)
     if math.prod(series.keyframe.chunks) * series.dtype.itemsize > LARGEST_CHUNK and not series.keyframe.is_contiguous:
         raise ValueError(f"{path} is compressed in pieces of over 2 GB. Save it tiled or uncompressed.")
-
     if len(numbers) > 1:
-        whole = [number for number in numbers if len(_whole_pages(tiff.series[number])) == len(series.pages)]
-        data: Any = Pieces((len(whole) or 1,), lambda index: _pixels(tiff.series[numbers[index]])[0])
-        letters, claimed, found = UNKNOWN + letters, len(numbers), len(whole)
-    else:
-        data, claimed, found = _pixels(series)
-        if tiff.is_imagej and series.kind != "imagej":
-            data, letters, claimed, found = _rescue_imagej(tiff, path, data, letters)
-    notes = []
-    if found < claimed:
-        notes.append(f"The file claims {claimed} planes but holds {found} whole ones; the rest are missing.")
-    elif _ends_early(tiff):
-        notes.append("The file is cut short; only its whole planes are used.")
-    axes = guess_axes(data.shape, letters)
-    calibration = read_calibration(tiff, numbers[0], data.shape[axes.index("C")] if "C" in axes else 1)
-    files = tuple(sorted({path.resolve()} | _files(series)))
-    return Stack(data, axes, path.name, calibration, tuple(notes), files, guessed=UNKNOWN in letters)
+        return Pixels(
+            Pieces((len(numbers),), lambda index: _pixels(tiff.series[numbers[index]])[0]), UNKNOWN + letters, ()
+        )
+    data, claimed, found = _pixels(series)
+    return Pixels(data, letters, (missing_planes(claimed, found),) * (found < claimed))
 
 
 def _pixels(series: Any) -> tuple[Any, int, int]:
@@ -140,7 +133,7 @@ def _pixels(series: Any) -> tuple[Any, int, int]:
     if raw:
         found = reach = min((holder.filehandle.size - series.dataoffset) // page.nbytes, claimed)
     else:
-        whole = _whole_pages(series)
+        whole = [number for number, each in enumerate(series) if each is not None and is_whole(each)]
         found, reach = len(whole), max(whole, default=-1) + 1
     length = series.shape[0] * reach // claimed
     if length <= 0:
@@ -153,53 +146,13 @@ def _pixels(series: Any) -> tuple[Any, int, int]:
     return (data if reach == claimed else Part(data, tuple(map(range, shape)))), claimed, found
 
 
-def _whole_pages(series: tifffile.TiffPageSeries) -> list[int]:
-    """The numbers of the pages that lie wholly within their files."""
-
-    def end(page: Any) -> int:
-        return max(map(sum, zip(page.dataoffsets, page.databytecounts, strict=False)), default=0)
-
-    pages = enumerate(series)
-    return [number for number, page in pages if page is not None and end(page) <= page.parent.filehandle.size]
-
-
-def _ends_early(tiff: tifffile.TiffFile) -> bool:
-    """Whether the last page points to a next one that is not there."""
-    position = tiff.pages.next_page_offset
-    if position is None:
-        return False
-    tiff.filehandle.seek(position)
-    return any(tiff.filehandle.read(tiff.tiff.offsetsize))
-
-
-def _rescue_imagej(tiff: tifffile.TiffFile, path: Path, data: Any, letters: str) -> tuple[Any, str, int, int]:
-    """ImageJ lists its pages after all their pixels, so tifffile sees one page of a cut file."""
-    info, page = tiff.imagej_metadata or {}, tiff.pages.first
-    claimed, found = int(info.get("images", 1)), math.prod(data.shape) // page.size
-    if not page.is_final or claimed <= 1:
-        return data, letters, max(claimed, found), found
-    if len(tiff.pages) == 1:
-        found = min((tiff.filehandle.size - page.dataoffsets[0]) // page.nbytes, claimed)
-    elif not isinstance(data, RawFile):
-        return data, letters, claimed, found
-    sizes = {axis: int(info.get(key, 1)) for axis, key in zip("TZC", ("frames", "slices", "channels"), strict=True)}
-    sizes = {axis: size for axis, size in sizes.items() if size > 1} or {UNKNOWN: claimed}
-    while sizes and found < math.prod(list(sizes.values())[1:]):
-        del sizes[next(iter(sizes))]
-    outer, *inner = sizes
-    sizes[outer] = found // math.prod(sizes[axis] for axis in inner)
-    sizes = {axis: size for axis, size in sizes.items() if size > 1}
-    pixels = RawFile(path, page.dataoffsets[0], (*sizes.values(), *page.shape), data.dtype.newbyteorder(tiff.byteorder))
-    return pixels, "".join(sizes) + page.axes, claimed, found
-
-
 class _Decoded:
     """Compressed or scattered pages, decoded on demand."""
 
     def __init__(self, series: Any) -> None:
         import zarr
 
-        store = series.aszarr(level=0, chunkmode="page" if series.keyframe.nbytes <= SMALL else "strile")
+        store = series.aszarr(level=0, chunkmode="page" if series.keyframe.nbytes <= LARGEST_WHOLE_PAGE else "strile")
         self._array, self._lock = zarr.open_array(store, mode="r"), threading.Lock()
         self._path = series.parent.filehandle.path
         self.shape, self.dtype = series.shape, series.dtype

@@ -5,9 +5,9 @@ from typing import Any
 
 import zarr
 
-from .axes import UNKNOWN, guess_axes
-from .stack import Calibration, Stack
-from .tiff_metadata import in_base_units
+from .axes import LETTERS, UNKNOWN, guess_axes
+from .calibration import Calibration, in_base_units
+from .stack import Stack
 
 
 def _metadata(node: Any) -> dict[str, Any]:
@@ -50,9 +50,7 @@ def _read(path: Path, node: Any) -> Stack:
     described = [
         axis if isinstance(axis, dict) else {"name": axis} for axis in scales.get("axes", "tczyx"[-data.ndim :])
     ]
-    letters = "".join(
-        name if len(name := axis["name"].upper()) == 1 and name in "RTZCYXS" else UNKNOWN for axis in described
-    )
+    letters = "".join(name if (name := axis["name"].upper()) in set(LETTERS) else UNKNOWN for axis in described)
     axes = guess_axes(data.shape, letters if {"Y", "X"} <= set(letters) else None)
     sizes = [1.0] * data.ndim
     for owner in (scales["datasets"][0], scales):

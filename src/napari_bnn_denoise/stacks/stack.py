@@ -9,6 +9,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from .calibration import Calibration
+
 MAX_SIDE = 200_000
 MAX_PLANES = 10_000_000
 MAX_PIXELS = 2**40
@@ -25,12 +27,15 @@ class Region(NamedTuple):
     columns: slice
 
 
-@dataclass(frozen=True)
-class Calibration:
-    """Steps along X, Y and Z in micrometres and along T in seconds, and the channels' names."""
-
-    steps: dict[str, float] = field(default_factory=dict)
-    channel_names: tuple[str, ...] = ()
+def check_size(name: str, shape: tuple[int, ...], axes: str) -> None:
+    pixels, plane = math.prod(shape), [shape[axes.index(axis)] for axis in "YX"]
+    if pixels == 0:
+        raise ValueError(f"{name} is empty: its shape is {shape}. Give an image with pixels.")
+    if max(plane) > MAX_SIDE or pixels > min(MAX_PIXELS, MAX_PLANES * math.prod(plane)):
+        raise ValueError(
+            f"{name} has the shape {shape}, past the limits of {MAX_SIDE:,} pixels a side, "
+            f"{MAX_PLANES:,} planes and {MAX_PIXELS:,} pixels in all. Split it, or check the file's header."
+        )
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,14 +55,7 @@ class Stack:
             )
         if self.dtype.kind not in "iuf":
             raise TypeError(f"{self.name} holds {self.dtype} values. Give an image of real numbers.")
-        pixels = math.prod(self.shape)
-        if pixels == 0:
-            raise ValueError(f"{self.name} is empty: its shape is {self.shape}. Give an image with pixels.")
-        if max(self.plane_shape) > MAX_SIDE or pixels > min(MAX_PIXELS, MAX_PLANES * math.prod(self.plane_shape)):
-            raise ValueError(
-                f"{self.name} has the shape {self.shape}, past the limits of {MAX_SIDE:,} pixels a side, "
-                f"{MAX_PLANES:,} planes and {MAX_PIXELS:,} pixels in all. Split it, or check the file's header."
-            )
+        check_size(self.name, self.shape, self.axes)
 
     @property
     def shape(self) -> tuple[int, ...]:

@@ -8,37 +8,12 @@ from xml.etree import ElementTree
 
 import tifffile
 
-from .stack import Calibration
+from .calibration import OME_STEPS, Calibration, in_base_units
 
-_LENGTHS = {
-    "pm picometer": 1e-6,
-    "å angstrom": 1e-4,
-    "nm nanometer": 1e-3,
-    "um micron micrometer": 1,
-    "mm millimeter": 1e3,
-    "cm centimeter": 1e4,
-    "m meter": 1e6,
-}
-_TIMES = {"us microsecond": 1e-6, "ms msec millisecond": 1e-3, "s sec second": 1, "min minute": 60, "h hr hour": 3600}
-MICROMETRES, SECONDS = (
-    {name: size for names, size in table.items() for name in names.split()} for table in (_LENGTHS, _TIMES)
-)
 LARGEST_PIXEL = 50  # µm; a plain resolution tag that says more is a printer's setting
 
 
-def in_base_units(axis: str, value: Any, unit: Any) -> float:
-    """Micrometres, or seconds along T; 0 if the value or the unit says nothing."""
-    spelt = re.sub(r"\\u00b5|[µμ]", "u", str(unit).strip().lower()).replace("metre", "meter")
-    singular = spelt.removesuffix("s") if len(spelt) > 2 else spelt
-    try:
-        step = abs(float(value)) * (SECONDS if axis == "T" else MICROMETRES)[singular]
-    except (KeyError, TypeError, ValueError):
-        return 0.0
-    return step if math.isfinite(step) else 0.0
-
-
-def read_calibration(tiff: tifffile.TiffFile, series: int, channels: int) -> Calibration:
-    page = tiff.series[series].keyframe
+def read_calibration(tiff: tifffile.TiffFile, series: int, page: Any, channels: int) -> Calibration:
     pixel = {axis: 1 / size if size else 0 for axis, size in zip("XY", page.resolution, strict=True)}
     printed = {2: 25_400, 3: 1e4, 4: 1e3, 5: 1}.get(page.resolutionunit, 0)
     steps = {axis: size * printed for axis, size in pixel.items() if size * printed < LARGEST_PIXEL}
@@ -85,15 +60,19 @@ def _ome_images(xml: str) -> list[ElementTree.Element]:
         return []
 
 
+def count_ome_planes(xml: str) -> int:
+    """What the metadata claim, for all images together."""
+    return sum(math.prod(int(pixels.get(f"Size{axis}", 1)) for axis in "TZC") for pixels in _ome_images(xml))
+
+
 def _ome(xml: str, series: int) -> tuple[dict[str, float], list[str]]:
     images = _ome_images(xml)
     if series >= len(images):
         return {}, []
     pixels = images[series]
-    keys = {axis: f"PhysicalSize{axis}" for axis in "XYZ"} | {"T": "TimeIncrement"}
     steps = {
         axis: in_base_units(axis, pixels.get(key), pixels.get(f"{key}Unit", "s" if axis == "T" else "um"))
-        for axis, key in keys.items()
+        for axis, key in OME_STEPS.items()
     }
     return steps, [channel.get("Name", "") for channel in pixels.findall("{*}Channel")]
 

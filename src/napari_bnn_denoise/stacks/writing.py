@@ -9,12 +9,12 @@ from typing import Any
 import numpy as np
 import tifffile
 
+from .calibration import OME_STEPS
 from .stack import Region, Stack
 
 TILE = 1024
 LARGEST_PLANE = 4096**2  # larger ones are written in tiles
 LARGEST_CLASSIC = 2**32 - 2**27  # bytes of pixels that leave room for headers in a classic TIFF
-OME_STEPS = {"X": "PhysicalSizeX", "Y": "PhysicalSizeY", "Z": "PhysicalSizeZ", "T": "TimeIncrement"}
 
 
 def file_axes(stack: Stack) -> str:

@@ -80,6 +80,8 @@ def survey(stack: Stack, place: Place, vdn: VDN, device: torch.device, *, contex
         )
         usable.append([plane[~np.isnan(kept)] for plane, kept in zip(raw, cleaned.values, strict=True)])
     ceiling = np.array([find_ceiling(np.concatenate(values), stack.dtype) for values in zip(*usable, strict=True)])
+    if stack.colours == 4 and not any(colours[3].size for colours in usable):
+        ceiling[3] = np.nan  # an opaque alpha channel is not saturated
     typical_stripes = np.median(stripes, 0)
 
     reader = WindowReader(stack, typical_stripes, ceiling, Relations(), device)

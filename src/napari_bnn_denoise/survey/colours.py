@@ -10,7 +10,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-WEAKER, CORRELATED = 0.35, 0.15
+WEAKER = 0.35  # of the first component's noise variance
+CORRELATED = 0.1
 
 
 class Mixing(NamedTuple):

@@ -4,38 +4,53 @@ import numpy as np
 from scipy import ndimage
 
 STRAIGHT = 15  # pixels that a border must run along an edge
+UNLIKELY = 20  # minus the logarithm of the chance of such a run
+MOSTLY = 0.85  # where more of the data have a border's value, it cannot be told from them
 FULL_SCALES = [2**bits - 1 for bits in range(10, 17)]
 HOT = 12  # times the height above their neighbours that 98% of a window's rising pixels stay under
+CLIFF = 0.05  # of its height: the most that a hot pixel's surroundings may rise; optics spread more
+LARGEST_CLUSTER = 9
 
 
 def find_padding(plane: np.ndarray) -> np.ndarray:
-    """Constant areas that touch an edge and end abruptly, as registration and stitching leave.
+    """Constant areas that end abruptly, as registration and stitching leave: along an edge, or in a wide block.
 
     Zero photon counts also form constant areas, but those fade out through lone photons.
     """
-    padding = np.zeros(plane.shape, bool)
     rim = np.concatenate([plane[0], plane[-1], plane[:, 0], plane[:, -1]])
     values, counts = np.unique(rim[~np.isnan(rim)], return_counts=True)
-    if not counts.size:
-        return padding
-    same = plane == values[counts.argmax()]
-    if (same | np.isnan(plane)).all():
-        return same
-    saturated = values[counts.argmax()] == np.nanmax(plane)
-    if saturated or counts.max() < STRAIGHT or same.sum() < min(plane.shape):
-        return padding
+    for value in dict.fromkeys([values[counts.argmax()] if counts.size else 0, 0]):
+        same = plane == value
+        if (same | np.isnan(plane)).all():
+            return same
+        # Constant areas at the top value are saturation.
+        if value < np.nanmax(plane) and same.sum() >= STRAIGHT and (padding := _improbable_areas(same)).any():
+            return padding
+    return np.zeros(plane.shape, bool)
 
-    beyond = []
+
+def _improbable_areas(same: np.ndarray) -> np.ndarray:
+    areas, chance = _constant_areas(same, STRAIGHT)
+    if MOSTLY > chance > np.exp(-UNLIKELY / STRAIGHT):  # chance alone would give straight runs of that length
+        areas, chance = _constant_areas(same, int(UNLIKELY / -np.log(chance)) | 1)
+    abrupt = chance < 0.5 or (chance < MOSTLY and chance < same[~areas].mean() + 0.05)
+    return areas & (abrupt and areas.sum() * np.log(chance) < -150)
+
+
+def _constant_areas(same: np.ndarray, straight: int) -> tuple[np.ndarray, float]:
+    """Also returns how often the pixels just beyond them have their value, too."""
+    # Any block holds four pixels in a square of this grid; most planes have none, and are spared the filters.
+    grid = same[:: straight // 2, :: straight // 2]
+    blocks = (grid[1:, 1:] & grid[1:, :-1] & grid[:-1, 1:] & grid[:-1, :-1]).any()
+    areas = ndimage.grey_opening(same, straight) if blocks else np.zeros_like(same)
     for turn in range(4):
-        seen, found = np.rot90(same, turn), np.rot90(padding, turn)
+        seen, found = np.rot90(same, turn), np.rot90(areas, turn)
         depth = np.where(seen.all(1), seen.shape[1], seen.argmin(1))
-        straight = ndimage.grey_opening(depth, STRAIGHT, mode="mirror")
-        found |= np.arange(seen.shape[1]) < straight[:, None]
-        ends = np.flatnonzero((straight > 0) & (depth + 4 < seen.shape[1]))
-        beyond.append(seen[ends[:, None], depth[ends, None] + np.arange(1, 5)].ravel())
-    just_inside = np.concatenate(beyond)
-    chance = (just_inside.sum() + 1) / (just_inside.size + 2)
-    return padding if chance < 0.5 and padding.sum() * np.log(chance) < -150 else np.zeros_like(padding)
+        found |= np.arange(seen.shape[1]) < ndimage.grey_opening(depth, straight, mode="mirror")[:, None]
+    if not areas.any():
+        return areas, 1.0
+    beyond = same[ndimage.maximum_filter(areas, 11) & ~ndimage.maximum_filter(areas, 3)]
+    return areas, (beyond.sum() + 1) / (beyond.size + 2)
 
 
 def find_hot_pixels(plane: np.ndarray) -> np.ndarray:
@@ -46,22 +61,41 @@ def find_hot_pixels(plane: np.ndarray) -> np.ndarray:
     padded = np.pad(plane, 1, mode="reflect")
     height = plane - np.fmin(padded[1:-1, :-2], padded[1:-1, 2:])
     rises = height[::3, ::2][height[::3, ::2] > 0]
-    if rises.size < 20:
+    rises = rises if rises.size >= 50 else height[height > 0]
+    if not rises.size:
         return hot
-    rows, columns = np.nonzero(height > HOT * np.quantile(rises, 0.98, method="lower"))
+    # Among a few lone photons, the hot pixels themselves would be the top 2%.
+    usual, high = np.quantile(rises, [0.25, 0.98], method="lower")
+    least = HOT * min(high, 50 * usual)
+    rows, columns = np.nonzero(height > least)
     around = np.lib.stride_tricks.sliding_window_view(padded, (3, 3))[rows, columns].reshape(-1, 9)
     around = np.sort(np.nan_to_num(around, nan=np.nanmin(plane)), 1)
-    # The third brightest of the nine, so that two hot pixels may touch.
-    lone = around[:, -3] - around[:, 0] < 0.05 * (plane[rows, columns] - around[:, 0])
+    rise = (around - around[:, :1]) / (plane[rows, columns] - around[:, 0])[:, None]
+    lone = rise[:, -3] < CLIFF  # the third brightest of the nine, so that two hot pixels may touch
     hot[rows[lone], columns[lone]] = True
+    if ((rise[:, 2] < CLIFF) & (rise[:, -2] > CLIFF)).any():
+        hot |= _hot_clusters(np.nan_to_num(plane, nan=np.nanmin(plane)), least)
+    return hot
+
+
+def _hot_clusters(plane: np.ndarray, least: float) -> np.ndarray:
+    """Thin groups with a cliff all around: a few pixels, or a run that is stuck at one value."""
+    hot, touching = np.zeros(plane.shape, bool), np.ones((3, 3))
+    labels, _ = ndimage.label(ndimage.white_tophat(plane, 3) > least, touching)
+    for label, cuts in enumerate(ndimage.find_objects(labels), 1):
+        box = tuple(slice(max(cut.start - 1, 0), cut.stop + 1) for cut in cuts)
+        group = labels[box] == label
+        inside, ring = plane[box][group], plane[box][ndimage.binary_dilation(group, touching) & ~group]
+        if (inside.size <= LARGEST_CLUSTER or not np.ptp(inside)) and ring.size:
+            hot[box] |= group & (np.ptp(ring) < CLIFF * (inside.min() - ring.min()))
     return hot
 
 
 def find_clipped(plane: np.ndarray, ceiling: float) -> np.ndarray:
-    """Pixels at the channel's ceiling, or piled up at a converter's full scale that the survey never met."""
+    """Pixels at the ceiling, or piled up at a converter's full scale that the survey never met; none if it is NaN."""
     top = np.fmax.reduce(plane, None)
     if top in FULL_SCALES and np.count_nonzero(plane == top) >= 4:
-        ceiling = min(ceiling, top)
+        ceiling = np.minimum(ceiling, top)
     return plane >= ceiling
 
 

@@ -29,7 +29,7 @@ def relate(
         shared = np.mean([np.mean(a * b) + 2 * np.std(a * b) / np.sqrt(a.size * len(pairs)) for a, b in pairs])
         own = np.mean([max(np.mean(a * a), np.mean(b * b)) - 1.1 for a, b in pairs])
         copies = all(np.mean((a - b) ** 2) < 0.05 for a, b in pairs)
-        return bool(shared > 0.15 * own) and not copies and any(b.any() for _, b in pairs)
+        return bool(shared > 0.15 * own) and not copies and any(a.any() and b.any() for a, b in pairs)
 
     bands = [band(window, variance) for window, variance in zip(windows, variances, strict=True)]
     kept = ""

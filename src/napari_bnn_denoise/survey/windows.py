@@ -10,8 +10,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from ..model.filters import fill, fine_band
-from ..model.networks import CONTEXTS, FLOOR, Planes
+from ..model.networks import CONTEXTS, Planes, amplitude_floor
 from ..stacks.stack import Place, Region, Stack
 from .cleaning import Cleaned, clean
 from .colours import Mixing
@@ -82,10 +81,7 @@ class WindowReader:
         if (mixing := self.relations.mixing) is None:
             return Window(region, own, planes, planes)
 
-        # A colour that is flat where the others are not must not blank them.
-        flat = own.padding & ~own.padding[mixing.members].all(0)
-        values = mixing.split(np.where(flat, np.float32((own.padding_value - own.offset) / own.unit), own.values))
-        context, counts = mixing.split(context), counts.copy()
+        values, context, counts = mixing.split(own.values), mixing.split(context), counts.copy()
         if not groups:
             first, *others = mixing.members
             context[others, 0], counts[others, 0] = values[first], 1
@@ -94,9 +90,7 @@ class WindowReader:
     def _planes(self, measured: np.ndarray, context: np.ndarray, counts: np.ndarray) -> Planes:
         context = np.where(np.isnan(context), measured[:, None], context)
         values, valid = _pad(measured[:, None]), _pad(~np.isnan(measured[:, None]))
-        size = (fine_band(fill(values, valid, torch.zeros_like(values))).abs() * valid).sum((1, 2, 3), keepdim=True)
-        floor = FLOOR * size / valid.sum((1, 2, 3), keepdim=True).clamp_min(1) + 1e-7
-        planes = (values, valid, _pad(context), torch.from_numpy(counts), floor)
+        planes = (values, valid, _pad(context), torch.from_numpy(counts), amplitude_floor(values, valid) + 1e-7)
         return Planes(*(item.to(self.device) for item in planes))
 
     def _cleaned(self, region: Region, place: Place) -> Cleaned:

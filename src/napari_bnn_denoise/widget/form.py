@@ -77,7 +77,7 @@ class Form(Container):
             name="context",
             text="Use neighbouring planes",
             value=True,
-            tooltip="Untick to denoise each plane on its own.",
+            tooltip="Untick to denoise each plane and colour on its own.",
         )
         self.model = FileEdit(
             name="model",

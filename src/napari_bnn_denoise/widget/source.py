@@ -10,10 +10,10 @@ import numpy as np
 from scipy import ndimage
 
 from ..stacks.axes import LETTERS, UNKNOWN, guess_axes
+from ..stacks.calibration import Calibration, in_base_units
 from ..stacks.lazy import Part
 from ..stacks.opening import open_stack, relabel
-from ..stacks.stack import Calibration, Place, Region, Stack
-from ..stacks.tiff_metadata import in_base_units
+from ..stacks.stack import Place, Region, Stack
 
 TRIAL_SIDE = 2048
 
@@ -32,9 +32,16 @@ class Source:
         if layer.source.path and Path(layer.source.path).exists():
             with contextlib.suppress(OSError, ValueError, TypeError):  # another plugin's format
                 stored = open_stack(layer.source.path)
-        stack = Stack(data, _layer_axes(layer, shape), layer.name)
+        stack = Stack(data, _layer_axes(layer, shape), layer.name, guessed=_is_unnamed(layer))
         if stored and (letters := _matching_axes(stored, shape)):
-            stack = replace(stack, axes=letters, calibration=stored.calibration, notes=stored.notes, files=stored.files)
+            stack = replace(
+                stack,
+                axes=letters,
+                calibration=stored.calibration,
+                notes=stored.notes,
+                files=stored.files,
+                guessed=stored.guessed,
+            )
         if axes.strip() and axes.strip().upper() != stack.axes:
             stack = relabel(stack, axes)
         sized = zip(stack.axes, layer.scale, layer.units, strict=False)
@@ -103,6 +110,10 @@ class Source:
         part = replace(stack, data=Part(stack.data, tuple(box.values())))
         origin = {axis: side.start for axis, side in box.items()}
         return part, part.whole({axis: index - origin[axis] for axis, index in place.items()}), origin
+
+
+def _is_unnamed(layer: Any) -> bool:
+    return any(label[:1].upper() not in set(LETTERS) for label in layer.axis_labels[:-2])
 
 
 def _layer_axes(layer: Any, shape: tuple[int, ...]) -> str:
