@@ -298,3 +298,10 @@ def test_fine_texture_at_low_noise_is_not_taken_for_noise(random):
     scene = 100 * ndimage.gaussian_filter(grains, 0.6) * (ndimage.gaussian_filter(grains.T, 15) > 0)
     noisy = random.normal(scene, 3)
     assert psnr(quick(noisy).denoised, scene) > psnr(noisy, scene) - 1
+
+
+@pytest.mark.parametrize("sd", [0.5, 1, 4])
+@pytest.mark.parametrize("photons", [50, 20_000])
+def test_sharp_spots_on_a_black_field_are_neither_hot_nor_padded(sd, photons, random):
+    report = quick(random.poisson(photons * draw_spots((128, 128), random.uniform(0, 128, (12, 2)), sd))).report
+    assert (report.hot_pixels, report.padding_share) == (0, 0)

@@ -9,7 +9,7 @@ from scipy import ndimage
 from ..stacks.axes import WORDS
 from ..stacks.canvas import Images
 from ..stacks.stack import Place, Region, Stack
-from ..survey.noise import noise_kernel
+from ..survey.noise import noise_kernel, shared_area
 from .findings import Findings
 from .report import Report
 
@@ -106,7 +106,7 @@ def _totals(
     inside = inside & ((noise > 0) if found.sigma else ~np.isnan(denoised))  # padding has no noise
     error, sigma = np.where(inside, uncertainty, 0), np.sqrt(np.where(inside, noise, 0))
     raw_variance = max(np.sum(sigma * ndimage.correlate(sigma, kernel, mode="constant")), 0.25 * np.sum(sigma**2))
-    area = max(max(kernel.sum(), 1) * np.sum(sigma**2) / max(np.sum(error**2), 1e-300), 1)
+    area = max(shared_area(np.array(found.correlation)) * np.sum(sigma**2) / max(np.sum(error**2), 1e-300), 1)
     shared = error
     for axis, size in enumerate(inside.shape):
         reach = min(size - 1, int(2 * area**0.5))

@@ -34,6 +34,12 @@ class Lesson:
     white: Tensor
     unit: float
 
+    @property
+    def promise(self) -> float:
+        """Near 1 where most of the noise can be removed, and small where the raw pixels can hardly be bettered."""
+        error, noise = (float((item * self.targets).sum()) for item in (self.error, self.noise_map))
+        return 1 / (1 + 30 * (error / max(noise, 1e-30)) ** 2)
+
     def answers(self, values: Tensor, visible: Tensor, estimate: Tensor) -> Tensor:
         """Hidden pixels less the noise that their visible neighbours give away.
 

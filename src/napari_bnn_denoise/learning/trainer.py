@@ -14,6 +14,7 @@ from ..settings import Preset, Settings
 from .lessons import Lesson
 
 WARM_UP = 20
+USUAL_MISS = 1.5  # times σ²
 ANCHOR = 0.5  # the weight that ties visible pixels to the pretrained estimate
 
 
@@ -56,6 +57,7 @@ class Trainer:
             for lesson in lessons
         ]
         self.sizes = [float(targets.sum()) + 1e-3 for targets in self.targets]
+        self.shares = [size * lesson.promise for size, lesson in zip(self.sizes, lessons, strict=True)]
 
     def step(self) -> Tensor:
         """Returns the mean squared miss on hidden pixels over the noise's variance; about 1 at best."""
@@ -68,7 +70,7 @@ class Trainer:
         noise = self.noise
         torch.addcmul(posterior.mean, spread, noise, out=self.theta)
 
-        (number,) = self.host.choices(range(len(self.lessons)), self.sizes)
+        (number,) = self.host.choices(range(len(self.lessons)), self.shares)
         with torch.enable_grad():
             data_term = self._paper_term if plan.from_scratch else self._adapting_term
             loss, miss = data_term(self.lessons[number], self.targets[number])
@@ -106,7 +108,9 @@ class Trainer:
         missed = scored * (mean - lesson.answers(planes.values, evidence.valid, mean)).square()
         drift = evidence.valid * (mean - pretrained).square()
         loss = (weight * reliance**2 * missed).sum() / scored.sum().clamp_min(1) + ANCHOR * (weight * drift).mean()
-        return loss * (1 - self.plan.keep), missed.sum() / (scored * noise).sum().clamp_min(1e-30)
+        miss = missed.sum().detach() / (scored * noise).sum().clamp_min(1e-30)
+        # Holes in a bright channel are missed by many σ, which would drown what a dim one has to teach.
+        return loss * (1 - self.plan.keep) / (miss / USUAL_MISS).clamp_min(1) ** 2, miss
 
     def _paper_term(self, lesson: Lesson, targets: Tensor) -> tuple[Tensor, Tensor]:
         """Equations 17 and 24 over σ̄², per pixel."""

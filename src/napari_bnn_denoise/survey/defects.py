@@ -9,7 +9,6 @@ MOSTLY = 0.85  # where more of the data have a border's value, it cannot be told
 FULL_SCALES = [2**bits - 1 for bits in range(10, 17)]
 HOT = 12  # times the height above their neighbours that 98% of a window's rising pixels stay under
 CLIFF = 0.05  # of its height: the most that a hot pixel's surroundings may rise; optics spread more
-LARGEST_CLUSTER = 9
 
 
 def find_padding(plane: np.ndarray) -> np.ndarray:
@@ -24,17 +23,25 @@ def find_padding(plane: np.ndarray) -> np.ndarray:
         if (same | np.isnan(plane)).all():
             return same
         # Constant areas at the top value are saturation.
-        if value < np.nanmax(plane) and same.sum() >= STRAIGHT and (padding := _improbable_areas(same)).any():
+        if value < np.nanmax(plane) and same.sum() >= STRAIGHT and (padding := _improbable_areas(plane, same)).any():
             return padding
     return np.zeros(plane.shape, bool)
 
 
-def _improbable_areas(same: np.ndarray) -> np.ndarray:
+def _improbable_areas(plane: np.ndarray, same: np.ndarray) -> np.ndarray:
     areas, chance = _constant_areas(same, STRAIGHT)
     if MOSTLY > chance > np.exp(-UNLIKELY / STRAIGHT):  # chance alone would give straight runs of that length
         areas, chance = _constant_areas(same, int(UNLIKELY / -np.log(chance)) | 1)
     abrupt = chance < 0.5 or (chance < MOSTLY and chance < same[~areas].mean() + 0.05)
-    return areas & (abrupt and areas.sum() * np.log(chance) < -150)
+    return areas & (abrupt and areas.sum() * np.log(chance) < -150 and _cuts_off_a_picture(plane, areas))
+
+
+def _cuts_off_a_picture(plane: np.ndarray, areas: np.ndarray) -> bool:
+    """Spots or cells on a black field leave small islands instead, which fade towards their shores."""
+    height = np.nan_to_num(np.abs(plane - plane[areas][0]))
+    shore, inland = (ndimage.maximum_filter(areas, size) & ~ndimage.maximum_filter(areas, size - 2) for size in (3, 9))
+    solid = ndimage.grey_opening(~areas, STRAIGHT).sum() > 0.5 * (~areas).sum()
+    return bool(solid and height[shore].sum() * inland.sum() >= 0.3 * height[inland].sum() * shore.sum())
 
 
 def _constant_areas(same: np.ndarray, straight: int) -> tuple[np.ndarray, float]:
@@ -79,14 +86,14 @@ def find_hot_pixels(plane: np.ndarray) -> np.ndarray:
 
 
 def _hot_clusters(plane: np.ndarray, least: float) -> np.ndarray:
-    """Thin groups with a cliff all around: a few pixels, or a run that is stuck at one value."""
+    """Thin groups that are stuck at one value, with a cliff all around."""
     hot, touching = np.zeros(plane.shape, bool), np.ones((3, 3))
     labels, _ = ndimage.label(ndimage.white_tophat(plane, 3) > least, touching)
     for label, cuts in enumerate(ndimage.find_objects(labels), 1):
         box = tuple(slice(max(cut.start - 1, 0), cut.stop + 1) for cut in cuts)
         group = labels[box] == label
         inside, ring = plane[box][group], plane[box][ndimage.binary_dilation(group, touching) & ~group]
-        if (inside.size <= LARGEST_CLUSTER or not np.ptp(inside)) and ring.size:
+        if not np.ptp(inside) and ring.size:
             hot[box] |= group & (np.ptp(ring) < CLIFF * (inside.min() - ring.min()))
     return hot
 

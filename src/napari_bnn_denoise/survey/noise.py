@@ -57,3 +57,8 @@ def noise_kernel(correlation: np.ndarray) -> np.ndarray:
     at = dict(zip(LAGS, correlation.tolist(), strict=True)) | {(0, 0): 1.0}
     steps = np.abs(np.arange(-3, 4)).tolist()
     return np.array([[at.get((row, column), at[row, 0] * at[0, column]) for column in steps] for row in steps])
+
+
+def shared_area(correlation: np.ndarray) -> float:
+    """The number of pixels that share their noise, in effect."""
+    return max(float(noise_kernel(correlation).sum()), 1.0)

@@ -6,7 +6,7 @@ import numpy as np
 from scipy import ndimage
 
 from .colours import Mixing
-from .noise import noise_kernel
+from .noise import shared_area
 from .windows import Relations, Window, WindowReader
 
 
@@ -18,7 +18,7 @@ def relate(
     axes = [axis for axis in sequences if stack.sizes[axis] > 1]
     if not axes and stack.colours == 1:
         return Relations()
-    areas = np.array([max(noise_kernel(row).sum(), 1) for row in correlation])[:, None, None]
+    areas = np.array([shared_area(row) for row in correlation])[:, None, None]
 
     def band(window: Window, variance: np.ndarray) -> np.ndarray:
         """The window's detail in units of its noise."""
