@@ -181,7 +181,7 @@ def test_best_gains_from_similar_patches_and_survives_awkward_input(lattice, ran
     truth, noisy, _ = lattice
     plain, with_twins = (psnr(run(noisy, preset=preset, steps=0).denoised, truth) for preset in ("default", "best"))
     assert with_twins > plain + 0.2
-    awkward = np.stack([np.zeros((5, 40)), np.arange(200.0).reshape(5, 40), random.normal(size=(5, 40))])
+    awkward = np.stack([np.zeros((5, 40)), np.tile(np.arange(40.0), (5, 1)), random.normal(size=(5, 40))])
     awkward[2, 2, 7] = np.nan
     denoised = run(awkward, "CYX", preset="best", steps=0).denoised
     np.testing.assert_array_equal(np.isnan(denoised), np.isnan(awkward))

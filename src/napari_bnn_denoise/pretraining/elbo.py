@@ -36,14 +36,15 @@ def noise_divergence(alpha: Tensor, log_beta: Tensor, local_noise: Tensor) -> Te
     )
 
 
-def pretraining_loss(vdn: VDN, batch: Examples, hidden: Tensor) -> tuple[Tensor, Tensor]:
+def pretraining_loss(vdn: VDN, batch: Examples, hidden: Tensor, jitter: Tensor) -> tuple[Tensor, Tensor]:
     """The negative ELBO, plus likelihoods for the error variance and the noise's correlation.
 
     Also returns figures to watch: the error in dB of σ², and the other losses.
     """
     planes = batch.planes.without(hidden)
     noise = vdn.s_net(planes)
-    hint = (noise.correlation.detach() + batch.correlation) / 2
+    # A whole image gives a better estimate than a crop, but one with errors of its own.
+    hint = torch.lerp(noise.correlation.detach(), batch.correlation, 0.3) + jitter
     evidence = gather(planes, noise.variance.detach(), hint)
     estimate = vdn.d_net(evidence)
 

@@ -72,6 +72,11 @@ def draw_masks(dice: Dice, count: int, side: int) -> Tensor:
     return F.pad(hidden, (0, 0, 0, 0, 0, 0, 0, count - masked))
 
 
+def draw_jitter(dice: Dice, correlation: Tensor) -> Tensor:
+    """Errors of an estimated correlation. They go the same way at all lags, and grow with it."""
+    return dice.normal(len(correlation), 1) * (0.005 + 0.05 * correlation[:, :2].amax(1, keepdim=True).clamp(0, 0.5))
+
+
 def _validity(dice: Dice, count: int, side: int) -> Tensor:
     """Some examples lose a slanted border or scattered pixels."""
     each = (count, 1, 1, 1)

@@ -13,7 +13,7 @@ from ..model.model import Model
 from ..model.networks import VDN
 from .dice import Dice
 from .elbo import pretraining_loss
-from .examples import Examples, draw_examples, draw_masks
+from .examples import Examples, draw_examples, draw_jitter, draw_masks
 from .scenes import Studio
 
 log = logging.getLogger(__name__)
@@ -104,7 +104,7 @@ def pretrain(recipe: Recipe, checkpoint: Path, device: torch.device, *, compiled
         for step in range(recipe.steps):
             batch = examples.pick(order[step * size : (step + 1) * size], dice)
             with fast_precision(device):
-                loss, figures = loss_of(vdn, batch, draw_masks(dice, size, side))
+                loss, figures = loss_of(vdn, batch, draw_masks(dice, size, side), draw_jitter(dice, batch.correlation))
             vdn.zero_grad()
             loss.backward()
             for network, limit in ((vdn.s_net, 30), (vdn.d_net, 100)):
