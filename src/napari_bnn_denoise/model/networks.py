@@ -72,8 +72,10 @@ class Estimate(NamedTuple):
 
 
 def amplitude_floor(values: Tensor, valid: Tensor) -> Tensor:
-    size = fine_band(fill(values, valid, torch.zeros_like(values))).abs() * valid
-    return FLOOR * size.sum((1, 2, 3), keepdim=True) / valid.sum((1, 2, 3), keepdim=True).clamp_min(1)
+    """From the finest band's mean size, unless a few dazzling spots lift that far above a noisy background."""
+    size = fine_band(fill(values, valid, torch.zeros_like(values))).abs().masked_fill(valid == 0, torch.nan).flatten(1)
+    mean, median = size.nanmean(1).nan_to_num(), size[:, ::7].nanmedian(1).values.nan_to_num()
+    return FLOOR * torch.where(median > 1e-4 * mean, torch.minimum(mean, 20 * median), mean).view(-1, 1, 1, 1)
 
 
 def centre(planes: Planes) -> tuple[Tensor, Tensor]:

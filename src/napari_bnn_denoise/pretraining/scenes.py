@@ -87,14 +87,16 @@ class Studio:
         return scene * torch.exp(dice.log_uniform(0.003, 0.3, *each) * dice.normal(*slots))
 
     def _rare_spots(self, count: int, side: int, contexts: int) -> Tensor:
-        """A few spots, from faint to dazzling, that last or show in one plane only."""
-        dice, spots = self.dice, (count, 1, 6, 1)
+        """A few spots, from faint ones to dazzling beads, that last or show in one plane only."""
+        dice, spots = self.dice, (count, 1, 8, 1)
         axis = torch.arange(side, device=dice.device)
-        sd = dice.log_uniform(0.7, 2.5, count, 1, 1, 1)
+        beads = dice.chance(0.04, count, 1, 1, 1)
+        sd = dice.log_uniform(0.7, 2.5, count, 1, 1, 1) * (1 - 0.5 * beads)
         rows, columns = torch.exp((-0.5 * ((axis - dice.uniform(0, side, 2, *spots)) / sd) ** 2).clamp_min(-30))
         height = dice.log_uniform(0.2, 3, *spots) * (1 + 30 * dice.chance(0.05, *spots))
-        height = height * dice.chance(0.5, *spots) * dice.chance(0.4 if contexts else 0.2, count, 1, 1, 1)
-        shown = torch.maximum(dice.chance(0.3, *spots), dice.chance(0.35, count, 1 + contexts, 6, 1))
+        height = height * dice.chance(0.4, *spots) * dice.chance(0.4 if contexts else 0.2, count, 1, 1, 1)
+        height = torch.lerp(height, dice.log_uniform(10, 2000, count, 1, 1, 1) * dice.uniform(0.2, 1, *spots), beads)
+        shown = torch.maximum(dice.chance(0.3, *spots), dice.chance(0.35, count, 1 + contexts, 8, 1))
         return (rows * height * shown).transpose(-1, -2) @ columns
 
     def _roughness(self, count: int, side: int) -> Tensor:

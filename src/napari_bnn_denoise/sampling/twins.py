@@ -29,7 +29,7 @@ def _change(values: Tensor, estimate: Tensor, noise: Tensor) -> Tensor:
     total, weights = (values.new_zeros(values.numel()) for _ in range(2))
     for corners in _find_twins(estimate).split(AT_ONCE):
         pixels = corners[..., None] + within
-        raw, pilot, variance = (item.take(pixels) for item in (values, estimate, noise))
+        raw, pilot, variance = (item.flatten()[pixels] for item in (values, estimate, noise))
         level = pilot.mean((1, 2), keepdim=True)
         raw, pilot = raw - level, pilot - level
         products = pilot @ pilot.mT
