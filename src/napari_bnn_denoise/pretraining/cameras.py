@@ -62,6 +62,7 @@ def _photons(dice: Dice, scene: Tensor, frames: Tensor) -> tuple[Tensor, Tensor,
     excess = dice.chance(0.45, *each) * dice.uniform(0.05, 0.6, *each)
     read = (dice.chance(0.85, *each) * dice.log_uniform(0.03, 3, *each)) ** 2
     read = read + dice.chance(0.15, *each) * peak * dice.log_uniform(0.3, 10, *each)
+    read = read * (1 - (scene.amin((1, 2, 3), keepdim=True) < 1e-5) * dice.chance(0.5, *each))  # a photon counter
     jitter = excess / (counted * frames).clamp_min(1).sqrt()
     gain = torch.exp(jitter * (dice.normal(*scene.shape) - jitter / 2))
     noise = counted * gain - signal + (read / frames).sqrt() * dice.normal(*scene.shape)

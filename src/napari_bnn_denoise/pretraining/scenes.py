@@ -33,12 +33,14 @@ class Studio:
         if photographic:
             scene = filtered(scene, self._lens(count, side))
             return scene + self._rulings(count, side, 0.2) + self._roughness(count, side)
-        scene = scene * (1 - dice.chance(0.02, *each)) + self._rare_spots(count, side, contexts)
+        empty = dice.chance(0.05, *each)
+        scene = scene * (1 - empty) + self._rare_spots(count, side, contexts, empty)
         glow = dice.log_uniform(1e-3, 0.1, *each) + dice.chance(0.4, *each) * dice.log_uniform(0.05, 2, *each)
+        glow = glow * (1 - empty * dice.chance(0.6, *each))
         # A real background is never quite flat.
         grain = torch.minimum(dice.chance(0.6, *each) * dice.log_uniform(1e-3, 0.04, *each), glow / 2)
         scene = scene + glow + grain * dice.normal(count, 1, side, side)
-        return (filtered(scene, self._optics(count, side)) + self._rulings(count, side, 0.03).abs()).clamp_min(1e-4)
+        return (filtered(scene, self._optics(count, side)) + self._rulings(count, side, 0.03).abs()).clamp_min(1e-6)
 
     def draw_tints(self, count: int, side: int) -> Tensor:
         """(count, 2, side, side): a colour difference of a photograph, and the brightness that guides it."""
@@ -86,7 +88,7 @@ class Studio:
         scene = filtered(scene, gaussian_transfer(side, smear, dice.device)).clamp_min(0)
         return scene * torch.exp(dice.log_uniform(0.003, 0.3, *each) * dice.normal(*slots))
 
-    def _rare_spots(self, count: int, side: int, contexts: int) -> Tensor:
+    def _rare_spots(self, count: int, side: int, contexts: int, empty: Tensor) -> Tensor:
         """A few spots, from faint ones to dazzling beads, that last or show in one plane only."""
         dice, spots = self.dice, (count, 1, 8, 1)
         axis = torch.arange(side, device=dice.device)
@@ -94,7 +96,9 @@ class Studio:
         sd = dice.log_uniform(0.7, 2.5, count, 1, 1, 1) * (1 - 0.5 * beads)
         rows, columns = torch.exp((-0.5 * ((axis - dice.uniform(0, side, 2, *spots)) / sd) ** 2).clamp_min(-30))
         height = dice.log_uniform(0.2, 3, *spots) * (1 + 30 * dice.chance(0.05, *spots))
-        height = height * dice.chance(0.4, *spots) * dice.chance(0.4 if contexts else 0.2, count, 1, 1, 1)
+        height = (
+            height * dice.chance(0.4, *spots) * dice.chance(0.4 if contexts else 0.2, count, 1, 1, 1).maximum(empty)
+        )
         height = torch.lerp(height, dice.log_uniform(10, 2000, count, 1, 1, 1) * dice.uniform(0.2, 1, *spots), beads)
         shown = torch.maximum(dice.chance(0.3, *spots), dice.chance(0.35, count, 1 + contexts, 8, 1))
         return (rows * height * shown).transpose(-1, -2) @ columns

@@ -77,7 +77,7 @@ def hint_at_faint_spots(
 
 def restore_brightness(planes: Planes, mean: Tensor, noise: Tensor) -> Tensor:
     """Whatever brightness was lost or added goes back, mostly to the noisiest pixels."""
-    lost, share = local_mean(planes.values - mean, planes.valid, BLOCK), local_mean(noise, planes.valid, 4)
+    lost, share = local_mean(planes.values - mean, planes.valid, BLOCK), box(noise * planes.valid)
     return mean + lost * share / local_mean(share, planes.valid, BLOCK).clamp_min(1e-30)
 
 
