@@ -333,6 +333,13 @@ def test_a_boastful_ome_header_is_refused_before_any_allocation(tmp_path):
         ([f"z{depth / 4:g}um" for depth in range(6)], "Z"),
         ([f"z{depth}" for depth in range(-3, 3)], "Z"),
         ([f"cell-{number}" for number in range(7, 13)], "T"),
+        (["img", "img-1", "img-2", "img-9", "img-10", "img-11"], "T"),
+        (["cell_1", "cell_2", "cell_2b", "cell_3", "cell_10", "cell_11"], "T"),
+        ([f"exp1.{number}" for number in range(7, 13)], "T"),
+        ([f"im_t{time}_{channel}" for time in range(3) for channel in ("Alexa_568", "GFP")], "TC"),
+        ([f"im_00{number}_t{number // 2}_c{number % 2}" for number in range(6)], "TC"),
+        ([f"2024-01-0{1 + hour // 24}T{hour % 24:02}-00" for hour in range(20, 26)], "T"),
+        ([f"im_0{time // 2}h{time % 2 * 3}0m" for time in range(6)], "T"),
     ],
 )
 def test_folders_as_programs_name_them(tmp_path, names, axes):
@@ -341,3 +348,20 @@ def test_folders_as_programs_name_them(tmp_path, names, axes):
     stack = open_stack(tmp_path)
     assert stack.axes == axes + "YX"
     np.testing.assert_array_equal(pixels(stack).reshape(MOVIE.shape), MOVIE)
+
+
+def test_a_cut_file_of_several_images_invents_no_planes(tmp_path):
+    with tifffile.TiffWriter(path := tmp_path / "cut.tif") as tiff:
+        tiff.write(MOVIE[0, :8, :10])
+        tiff.write(MOVIE, compression="zlib")
+    os.truncate(path, int(0.8 * path.stat().st_size))
+    stack = open_stack(path)
+    np.testing.assert_array_equal(pixels(stack), MOVIE[0, :8, :10])
+    assert "left out" in stack.notes[-1]
+
+
+def test_a_cut_file_of_appended_time_points_keeps_its_channels(tmp_path):
+    for frame in MOVIE.reshape(3, 2, 40, 48):
+        tifffile.imwrite(path := tmp_path / "cut.tif", frame, append=True, compression="zlib", metadata={"axes": "CYX"})
+    os.truncate(path, int(0.9 * path.stat().st_size))
+    np.testing.assert_array_equal(pixels(open_stack(path)), MOVIE.reshape(3, 2, 40, 48)[:2])

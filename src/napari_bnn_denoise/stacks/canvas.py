@@ -66,7 +66,7 @@ class Canvas:
 
     def discard(self) -> None:
         if self.folder:
-            shutil.rmtree(self.folder)
+            _clear(self.folder)
 
     def _open(self, source: Stack, folder: Path, identity: str | None) -> list[object]:
         import zarr
@@ -75,7 +75,7 @@ class Canvas:
             whole_lines = (line[:-1] for line in (folder / "done.jsonl").read_text().splitlines() if line.endswith(";"))
             self._counts = dict(map(json.loads, whole_lines))
         else:
-            shutil.rmtree(folder, ignore_errors=True)
+            _clear(folder)
             require_room(folder, PIXEL_BYTES * math.prod(source.shape))
             (folder / "identity.txt").write_text(identity or "")
             (folder / "done.jsonl").touch()
@@ -88,6 +88,12 @@ class Canvas:
             )
             for name in Images._fields
         ]
+
+
+def _clear(folder: Path) -> None:
+    """The model goes first, so that what an interruption leaves is never resumed."""
+    (folder / MODEL).unlink(missing_ok=True)
+    shutil.rmtree(folder, ignore_errors=True)
 
 
 def _name(region: Region) -> str:

@@ -5,7 +5,7 @@ import json
 import math
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple, cast
 
 import numpy as np
 import tifffile
@@ -22,11 +22,18 @@ class Pixels(NamedTuple):
 
 
 def missing_planes(claimed: int, found: int) -> str:
-    return f"The file claims {claimed} planes but holds {found} whole ones; the rest are missing."
+    return f"The file claims {claimed} planes but holds {found} whole; the rest are missing."
+
+
+def no_whole_image(path: object) -> ValueError:
+    return ValueError(f"{path} is cut short: it holds no whole image. Copy or export it again.")
 
 
 def is_whole(page: Any) -> bool:
     end = max(map(sum, zip(page.dataoffsets, page.databytecounts, strict=False)), default=math.inf)
+    if page.dataoffsets and page.keyframe.compression == 1 and not page.keyframe.is_tiled:
+        # Some writers count the last strip as a full one.
+        end = min(end, max(page.dataoffsets[0] + page.keyframe.nbytes, page.dataoffsets[-1] + 1))
     return bool(end <= page.parent.filehandle.size)
 
 
@@ -35,11 +42,13 @@ def is_cut(tiff: tifffile.TiffFile) -> bool:
     if tiff.is_ome or tiff.is_lsm or tiff.is_stk or tiff.is_micromanager:
         return False
     try:
-        if _next_page(tiff) or not is_whole(tiff.pages[-1]):
+        last = tiff.pages[-1]
+        if not is_whole(last) or (last.offset and _page_after(tiff, last)):
             return True
     except (ValueError, IndexError):
         return True
-    return _claim(tiff).planes > max(len(tiff.pages), _room(tiff) if len(tiff.pages) == 1 else 0)
+    in_one_page = len(tiff.pages) == 1 or '"truncated"' in tiff.pages.first.description
+    return _claim(tiff).planes > max(len(tiff.pages), _room(tiff) * in_one_page)
 
 
 def salvage(tiff: tifffile.TiffFile, path: Path) -> Pixels:
@@ -48,13 +57,15 @@ def salvage(tiff: tifffile.TiffFile, path: Path) -> Pixels:
     check_size(path.name, page.shape, page.axes)
     found, read_plane = _whole_planes(tiff, path, claim.planes)
     if not found:
-        raise ValueError(f"{path} is cut short: it holds no whole image. Copy or export it again.")
-    sizes, letters = (list(claim.sizes), claim.letters) if claim.planes >= found else ([found], UNKNOWN)
+        raise no_whole_image(path)
+    sizes, letters = list(claim.sizes), claim.letters
+    if found > claim.planes:  # written one time point after another
+        sizes, letters = [found, *sizes], UNKNOWN + letters
     while sizes and found <= math.prod(sizes[1:]):
         sizes, letters = sizes[1:], letters[1:]
     if sizes:
         steps = found / math.prod(sizes[1:])
-        sizes[0] = math.floor(steps) if letters[0] == "T" else math.ceil(steps)
+        sizes[0] = math.floor(steps) if letters[0] in ("T", UNKNOWN) else math.ceil(steps)
     blank = np.broadcast_to(np.zeros((), page.dtype), page.shape)
     data = Pieces(tuple(sizes), lambda number: read_plane(number) if number < found else blank)
     notes = [
@@ -64,6 +75,8 @@ def salvage(tiff: tifffile.TiffFile, path: Path) -> Pixels:
     ]
     if math.prod(sizes) < found:
         notes.append("The last time point is incomplete, and left out.")
+    if len(tiff.pages) > found + 1:
+        notes.append("Images of another size or type follow in the file, and are left out.")
     return Pixels(data, from_tifffile(letters + page.axes), tuple(notes))
 
 
@@ -88,7 +101,7 @@ def _claim(tiff: tifffile.TiffFile) -> _Claim:
         if page.samplesperpixel > 1 and named[2][0] == page.samplesperpixel:  # the colours are counted as channels
             del named[2]
         elif math.prod(size for size, _ in named) == 1:
-            named = [(int(info.get("images", 1)), UNKNOWN)]
+            named = [(int(info.get("images", 1)) // page.shaped[0], UNKNOWN)]
     elif page.description.startswith("{"):
         with contextlib.suppress(ValueError, KeyError, TypeError):
             info = json.loads(page.description)
@@ -104,7 +117,7 @@ def _whole_planes(tiff: tifffile.TiffFile, path: Path, claimed: int) -> tuple[in
     first, pages = tiff.pages.first, []
     with contextlib.suppress(ValueError, IndexError):
         for page in tiff.pages:
-            if not is_whole(page) or page.shape != first.shape:
+            if not is_whole(page) or page.hash != first.hash:
                 break
             pages.append(page)
     if not first.is_final:
@@ -112,8 +125,10 @@ def _whole_planes(tiff: tifffile.TiffFile, path: Path, claimed: int) -> tuple[in
 
     # Many writers list their pages after all the pixels, so a cut leaves one page to be seen.
     start, dtype = first.dataoffsets[0], np.dtype(first.dtype).newbyteorder(tiff.byteorder)
-    listed_at = tiff.pages[1].offset if len(pages) > 1 else _next_page(tiff)
-    in_a_row = min(_room(tiff), max((listed_at - start) // first.nbytes, 1) if listed_at else claimed)
+    before_next = max((_page_after(tiff, first) - start) // first.nbytes, 1) if _page_after(tiff, first) else claimed
+    in_a_row = min(
+        _room(tiff), before_next, claimed if claimed > 1 or first.description.startswith("{") else before_next
+    )
     if in_a_row > len(pages):
         return in_a_row, lambda number: RawFile(path, start + number * first.nbytes, first.shape, dtype)
     return len(pages), lambda number: RawFile(path, pages[number].dataoffsets[0], first.shape, dtype)
@@ -125,9 +140,10 @@ def _room(tiff: tifffile.TiffFile) -> int:
     return int((tiff.filehandle.size - page.dataoffsets[0]) // page.nbytes) if page.is_final else 0
 
 
-def _next_page(tiff: tifffile.TiffFile) -> int:
-    """Where the last page that can be found says that another one is; 0 if it says so of none."""
-    if (position := tiff.pages.next_page_offset) is None:
-        return 0
-    tiff.filehandle.seek(position)
-    return int.from_bytes(tiff.filehandle.read(tiff.tiff.offsetsize), "little" if tiff.byteorder == "<" else "big")
+def _page_after(tiff: tifffile.TiffFile, page: Any) -> int:
+    """Where a page says that the next one is; 0 if it is the last."""
+    form, order = tiff.tiff, cast(Literal["little", "big"], "little" if tiff.byteorder == "<" else "big")
+    tiff.filehandle.seek(page.offset)
+    tags = int.from_bytes(tiff.filehandle.read(form.tagnosize), order)
+    tiff.filehandle.seek(page.offset + form.tagnosize + tags * form.tagsize)
+    return int.from_bytes(tiff.filehandle.read(form.offsetsize), order)

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from .axes import guess_axes
-from .file_names import arrange
+from .file_names import arrange, counting
 from .lazy import Pieces
 from .read_tiff import TiffImages
 from .stack import Stack
@@ -33,13 +33,10 @@ def is_result(path: Path) -> bool:
 
 def list_images(folder: Path) -> list[Path]:
     """A folder's TIFFs and Zarrs, with numbers in their names in counting order."""
-
-    def counting(path: Path) -> list[Any]:
-        return [int(part) if index % 2 else part for index, part in enumerate(re.split(r"(\d+)", path.name))]
-
     visible = (path for path in folder.iterdir() if not path.name.startswith("."))
     return sorted(
-        (path for path in visible if re.fullmatch(TIFF_SUFFIX, path.suffix.lower()) or is_zarr(path)), key=counting
+        (path for path in visible if re.fullmatch(TIFF_SUFFIX, path.suffix.lower()) or is_zarr(path)),
+        key=lambda path: counting(path.name),
     )
 
 

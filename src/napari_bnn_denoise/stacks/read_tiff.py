@@ -10,7 +10,7 @@ from typing import Any
 import tifffile
 
 from .axes import UNKNOWN, from_tifffile, guess_axes
-from .cut_tiff import Pixels, is_cut, is_whole, missing_planes, salvage
+from .cut_tiff import Pixels, is_cut, is_whole, missing_planes, no_whole_image, salvage
 from .lazy import Part, Pieces, RawFile
 from .stack import MAX_PLANES, Stack, check_size
 from .tiff_metadata import count_ome_planes, read_calibration
@@ -137,7 +137,7 @@ def _pixels(series: Any) -> tuple[Any, int, int]:
         found, reach = len(whole), max(whole, default=-1) + 1
     length = series.shape[0] * reach // claimed
     if length <= 0:
-        raise ValueError(f"{holder.filehandle.path} is cut short: it holds no whole image. Copy or export it again.")
+        raise no_whole_image(holder.filehandle.path)
     shape = (length, *series.shape[1:])
     if raw:
         dtype = series.dtype.newbyteorder(holder.byteorder)
