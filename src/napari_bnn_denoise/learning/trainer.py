@@ -15,7 +15,6 @@ from .lessons import Lesson
 
 WARM_UP = 20
 USUAL_MISS = 1.5  # times σ²
-ANCHOR = 0.5  # the weight that ties visible pixels to the pretrained estimate
 
 
 def penalty_gradients(posterior: Posterior, spread: Tensor, plan: Preset) -> tuple[Tensor, Tensor]:
@@ -107,7 +106,9 @@ class Trainer:
         scored = centres * targets
         missed = scored * (mean - lesson.answers(planes.values, evidence.valid, mean)).square()
         drift = evidence.valid * (mean - pretrained).square()
-        loss = (weight * reliance**2 * missed).sum() / scored.sum().clamp_min(1) + ANCHOR * (weight * drift).mean()
+        loss = (weight * reliance**2 * missed).sum() / scored.sum().clamp_min(1) + self.plan.anchor * (
+            weight * drift
+        ).mean()
         miss = missed.sum().detach() / (scored * noise).sum().clamp_min(1e-30)
         # Holes in a bright channel are missed by many σ, which would drown what a dim one has to teach.
         return loss * (1 - self.plan.keep) / (miss / USUAL_MISS).clamp_min(1) ** 2, miss
