@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 import torch
+from scipy import stats
 
 from ..job import Job
 from ..model.model import UNCALIBRATED, ErrorCalibration, Model
@@ -17,6 +18,7 @@ from .scenes import Studio
 
 SEED = 2**40  # beyond the seeds of all rounds
 SIDE = 224
+EXTREME = 0.05  # of the scenes, at either end
 
 
 def calibrate(model: Model, scenes: int, device: torch.device) -> ErrorCalibration:
@@ -36,14 +38,19 @@ def calibrate(model: Model, scenes: int, device: torch.device) -> ErrorCalibrati
         error = result.denoised - example.truth[0, 0].cpu().numpy()
         usable = (result.uncertainty > 0) & (stack.data < stack.data.max())
         rows.append([item[usable][::7] for item in (error**2, result.uncertainty**2, result.mc_variance)])
-    squared_error, learnt, spread = (np.concatenate(column).astype(float) for column in zip(*rows, strict=True))
+    rows = [[item.astype(float) for item in row] for row in rows if row[0].size]
 
     def fit(ratio: float) -> tuple[float, float, float]:
-        shape = learnt + ratio * spread
-        scale = float(np.mean(np.minimum(squared_error / shape, 50)))
-        return float(np.mean(np.log(scale * shape))), round(scale, 3), round(scale * ratio, 3)
+        """Scenes at the extremes are left out. A black field is so certain that any error there is a large one."""
+        shapes = [learnt + ratio * spread for _, learnt, spread in rows]
+        scales = [np.mean(np.minimum(row[0] / shape, 50)) for row, shape in zip(rows, shapes, strict=True)]
+        surprises = [
+            np.mean(np.log(scale * shape / row[1])) for scale, shape, row in zip(scales, shapes, rows, strict=True)
+        ]
+        scale = float(stats.trim_mean(scales, EXTREME))
+        return float(stats.trim_mean(surprises, EXTREME)), round(scale, 3), round(scale * ratio, 3)
 
     _, of_learnt, of_spread = min(map(fit, np.geomspace(0.25, 32, 15).tolist()))
     # Most pixels lie in flat areas, but most of the error in bright ones, so the total needs its own factor.
-    totals = [row[0].sum() / (of_learnt * row[1] + of_spread * row[2]).sum() for row in rows if row[0].size]
+    totals = [row[0].sum() / (of_learnt * row[1] + of_spread * row[2]).sum() for row in rows]
     return ErrorCalibration(of_learnt, of_spread, round(float(np.median(totals)), 3))
