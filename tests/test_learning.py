@@ -175,14 +175,3 @@ def test_learning_does_no_harm_to_bright_images(truth, photons, random):
     scene = truth[:160, :160] / truth.mean() * photons
     noisy = random.poisson(scene)
     assert psnr(run(noisy, steps=60).denoised, scene) > psnr(run(noisy, steps=0).denoised, scene) - 0.1
-
-
-def test_best_gains_from_similar_patches_and_survives_awkward_input(lattice, random):
-    truth, noisy, _ = lattice
-    plain, with_twins = (psnr(run(noisy, preset=preset, steps=0).denoised, truth) for preset in ("default", "best"))
-    assert with_twins > plain + 0.2
-    awkward = np.stack([np.zeros((5, 40)), np.tile(np.arange(40.0), (5, 1)), random.normal(size=(5, 40))])
-    awkward[2, 2, 7] = np.nan
-    denoised = run(awkward, "CYX", preset="best", steps=0).denoised
-    np.testing.assert_array_equal(np.isnan(denoised), np.isnan(awkward))
-    assert np.abs(denoised - awkward)[:2].max() < 2

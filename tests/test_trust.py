@@ -111,10 +111,10 @@ def test_spots_of_one_sigma_stand_out_nearly_as_under_a_matched_filter(random):
     assert ours > matched - 0.04
 
 
-def test_the_long_tail_of_correlated_noise_is_found_in_empty_places(truth, random, monkeypatch):
-    fine, coarse = (ndimage.gaussian_filter(random.normal(size=(256, 256)), sd) for sd in (0.65, 2.5))
-    scene = truth * (np.arange(256) < 100)
-    noisy = scene + 4 * (fine / fine.std() + 0.5 * coarse / coarse.std())
-    measured = psnr(run(noisy, preset="instant").denoised, scene)
-    monkeypatch.setattr("napari_bnn_denoise.survey.long_range.STRONG", 9)
-    assert measured > psnr(run(noisy, preset="instant").denoised, scene) + 0.1
+def test_learning_leaves_spots_their_flux(random):
+    pattern = draw_spots((384, 384), spot_grid(384, 32, random), 1.5)
+    noisy = random.poisson(20 + 30 * pattern)
+    result = run(noisy)
+    assert result.model.trust > 0.3
+    kept, raw = ((image[pattern > 0.01] - image[pattern < 1e-5].mean()).sum() for image in (result.denoised, noisy))
+    assert kept == pytest.approx(raw, rel=0.03)

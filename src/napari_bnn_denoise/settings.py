@@ -26,7 +26,6 @@ class Preset:
     spread: float = 1e-3  # s at the start
     crop: int = 96
     crops: int = 3  # in each step
-    twins: bool = False  # whether similar patches of a single plane inform each other
     from_scratch: bool = False
 
     def passes(self, *, in_context: bool) -> int:
@@ -37,7 +36,7 @@ class Preset:
 PRESETS = {
     "instant": Preset(steps=0, samples=4),
     "default": Preset(steps=110, samples=8),
-    "best": Preset(steps=1100, samples=32, keep=0.75, anchor=0.3, rate=2.5e-4, pull=10, spread=2e-3, twins=True),
+    "best": Preset(steps=1100, samples=32, keep=0.75, anchor=0.3, rate=2.5e-4, pull=10, spread=2e-3),
     "paper": Preset(
         steps=100_000, samples=100, keep=0.7, rate=1e-4, rho_rate=1e-4,
         pull=0.01, push=0.05, crop=1024, crops=1, from_scratch=True,

@@ -57,8 +57,10 @@ def noise_share(planes: Planes, variance: Tensor, correlation: Tensor) -> Tensor
     """
     passed = (1 + correlation.clamp_min(0) @ correlation.new_tensor(CORNER_RESPONSE)).view(-1, 1, 1, 1)
     corner = F.pad(planes.values, (1, 1, 1, 1), mode="reflect").diff(2, 2).diff(2, 3).square() / 36
-    whole = (box(planes.valid) > 0.99).float()
-    seen = (blur(corner / variance.clamp_min(1e-30) * whole, GRID) + 0.02) / (blur(whole, GRID) + 0.02)
+    # Pixels count by their σ, or the black field around a spot would speak for it.
+    whole, sigma = box(planes.valid) > 0.99, variance.sqrt().clamp_min(1e-15)
+    unseen = 0.02 * blur(sigma, GRID)
+    seen = (blur(corner / sigma * whole, GRID) + unseen) / (blur(sigma * whole, GRID) + unseen)
     return torch.where(passed > 0.6, (SCATTER * seen / passed).clamp(0.1, 1), 1)
 
 

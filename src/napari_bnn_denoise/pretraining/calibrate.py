@@ -18,7 +18,7 @@ from .scenes import Studio
 
 SEED = 2**40  # beyond the seeds of all rounds
 SIDE = 224
-EXTREME = 0.05  # of the scenes, at either end
+EXTREME = 0.02  # of the scenes, at either end
 
 
 def calibrate(model: Model, scenes: int, device: torch.device) -> ErrorCalibration:

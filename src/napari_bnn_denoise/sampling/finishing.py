@@ -43,9 +43,7 @@ def sharpen_noise_map(window: Window, lines: list[NoiseLine], mean: Tensor, nois
     valid = window.planes.valid
     ratio = noise * valid / local_mean(shape, valid, 2).clamp_min(1e-30)
     smooth = local_mean(ratio, valid, 8).clamp_min(1e-30)
-    sharpened = shape * smooth * local_mean(ratio / smooth, valid, 8)
-    # A few spots on a black field are too few to set the line, and would be averaged away.
-    return torch.maximum(sharpened, 0.5 * noise * (mean > local_mean(mean, valid, 4)))
+    return shape * smooth * local_mean(ratio / smooth, valid, 8)
 
 
 def defer_to_raw(planes: Planes, mean: Tensor, error: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:

@@ -8,18 +8,16 @@ import torch
 
 from ..errors import is_out_of_memory
 from ..learning.lessons import paper_scale
-from ..model.filters import box
+from ..model.filters import box, local_mean
 from ..model.model import Model
 from ..model.passes import ORIENTATIONS, d_net_pass, examine
 from ..model.posterior import Posterior
-from ..settings import FEWEST_SAMPLES, Settings
+from ..settings import Settings
 from ..stacks.stack import Region
 from ..survey.channel import Channel
-from ..survey.noise import shared_area
 from ..survey.windows import BLOCK, Window, WindowReader
 from .draws import adapted_samples, fixed_samples, moments, paper_samples
 from .finishing import Answer, as_images, finish, sharpen_noise_map
-from .twins import blend_with_twins
 from .unmixing import unmix
 
 HALO = 64
@@ -84,9 +82,8 @@ class Sampler:
         else:
             drawn = fixed_samples(d_net, evidence, first, samples)
         mean, mc_variance = moments(drawn, first)
-        if self.settings.plan.twins and samples > FEWEST_SAMPLES and not self.channel.relations.axes:
-            areas = [shared_area(row) for row in self.channel.component_correlation]
-            mean = blend_with_twins(window.components, mean, noise * noise.new_tensor(areas).view(-1, 1, 1, 1))
+        # Learning may move light within a few pixels only. It would otherwise cost small spots 4% of their flux.
+        mean = mean - local_mean(mean - first, window.components.valid, 4) * bool(self._posterior)
         of_learnt, of_samples, _ = self.model.calibration
         answer = Answer(mean, of_learnt * error + of_samples * box(mc_variance), mc_variance, noise)
         if self.channel.relations.mixing:

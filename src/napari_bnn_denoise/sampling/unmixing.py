@@ -13,6 +13,8 @@ from ..survey.channel import Channel
 from ..survey.windows import Window
 from .finishing import Answer
 
+HANDICAP = 1.3  # a colour alone gets only one pass
+
 
 def unmix(model: Model, channel: Channel, window: Window, answer: Answer) -> Answer:
     """Each colour is also estimated alone, which takes over where it expects the smaller error.
@@ -32,7 +34,7 @@ def unmix(model: Model, channel: Channel, window: Window, answer: Answer) -> Ans
     evidence, noise = examine(model.vdn, window.planes, torch.from_numpy(channel.correlation).to(mean.device))
     alone, error_alone = d_net_pass(model.vdn.d_net, evidence, ORIENTATIONS[0])
     error_alone = model.calibration.learnt * error_alone + 2 * blotches  # a colour alone keeps them
-    share = torch.sigmoid(4 * (box(error) / box(error_alone).clamp_min(1e-30)).log())
+    share = torch.sigmoid(4 * (box(error) / box(HANDICAP * error_alone).clamp_min(1e-30)).log())
     share = torch.maximum(share, window.planes.valid - window.components.valid)
     return Answer(
         mean.lerp(alone, share), error.lerp(error_alone, share), mc_variance * (1 - share) ** 2, noise + blotches

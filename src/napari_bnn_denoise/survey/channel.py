@@ -12,7 +12,6 @@ from ..model.networks import VDN
 from ..stacks.stack import Place, Region, Stack
 from .cleaning import clean
 from .defects import find_ceiling
-from .long_range import add_long_range
 from .noise import NoiseLine, fit_noise_line
 from .relations import relate
 from .stripes import stripe_variance
@@ -118,7 +117,7 @@ def _measure_noise(vdn: VDN, windows: list[Window]) -> tuple[list[np.ndarray], n
         votes.append(noise.correlation)
         says.append(window.components.valid.sum((2, 3)) + 1e-9)
     say = torch.stack(says)
-    return variances, add_long_range(vdn, windows, ((torch.stack(votes) * say).sum(0) / say.sum(0)).cpu().numpy())
+    return variances, ((torch.stack(votes) * say).sum(0) / say.sum(0)).cpu().numpy()
 
 
 def _span(stack: Stack, planes: list[np.ndarray]) -> tuple[float, float]:
