@@ -26,7 +26,7 @@ from .stacks.canvas import Canvas
 from .stacks.stack import Place, Region, Stack
 from .survey.channel import Channel, channel_axes, sequence_axes
 
-PREVIEW_SIDE = 768
+PREVIEW_SIDE, COLOUR_PREVIEW_SIDE = 768, 512
 PREVIEW_TRUST = 0.7  # until the exam has decided
 REPORT_EVERY = 10  # steps; only then does the host wait for a GPU
 
@@ -141,7 +141,8 @@ class Job:
         focus = self.control.focus
         if focus is None:
             return
-        region, began = stack.around(focus, PREVIEW_SIDE), time.perf_counter()
+        region = stack.around(focus, PREVIEW_SIDE if stack.colours == 1 else COLOUR_PREVIEW_SIDE)
+        began = time.perf_counter()
         last, next_time = self._previewed
         if due or region != last or (began > next_time and not moved_only):
             tile = self._sampler(stack, region.place, trust).estimate(region, 1)
