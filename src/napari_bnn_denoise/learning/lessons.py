@@ -10,7 +10,7 @@ from torch import Tensor
 from ..model.filters import box
 from ..model.masks import Hole, hide
 from ..model.networks import LAGS, VDN, Planes, gather
-from ..model.passes import ORIENTATIONS, d_net_pass, map_noise, noise_share
+from ..model.passes import ORIENTATIONS, d_net_pass, noise_share, s_net_pass
 from ..survey.channel import Channel
 from ..survey.windows import Window
 
@@ -59,7 +59,7 @@ class Lesson:
 def prepare_lesson(vdn: VDN, channel: Channel, window: Window) -> Lesson:
     planes = window.components
     correlation = torch.from_numpy(channel.component_correlation).to(planes.values.device)
-    variance = map_noise(vdn, planes)
+    variance = s_net_pass(vdn, planes).variance
     share = noise_share(planes, variance, correlation)
     variance = variance * share
     estimate, error = d_net_pass(vdn.d_net, gather(planes, variance, correlation), ORIENTATIONS[0])

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from .devices import fast_precision
 from .filters import blur, box, fill, local_mean
-from .networks import GRID, LAGS, VDN, Evidence, Planes, gather
+from .networks import GRID, LAGS, VDN, Evidence, Noise, Planes, gather
 
 TRANSPOSED_LAGS = [LAGS.index(lag[::-1]) for lag in LAGS]
 CORNER_RESPONSE = (-4 / 3, -4 / 3, 16 / 9, 1 / 3, 1 / 3, 0, 0)  # of a second difference along both axes, at LAGS
@@ -43,10 +43,9 @@ ORIENTATIONS = [
 ]  # fmt: skip
 
 
-def map_noise(vdn: VDN, planes: Planes) -> Tensor:
-    """S-Net's σ²."""
+def s_net_pass(vdn: VDN, planes: Planes) -> Noise:
     with torch.no_grad(), fast_precision(planes.values.device):
-        return vdn.s_net(planes).variance
+        return vdn.s_net(planes)
 
 
 def noise_share(planes: Planes, variance: Tensor, correlation: Tensor) -> Tensor:
@@ -66,7 +65,7 @@ def noise_share(planes: Planes, variance: Tensor, correlation: Tensor) -> Tensor
 
 def examine(vdn: VDN, planes: Planes, correlation: Tensor, share: Tensor | None = None) -> tuple[Evidence, Tensor]:
     """The evidence for D-Net, and σ². Masked planes need the `noise_share` of the whole ones."""
-    variance = map_noise(vdn, planes)
+    variance = s_net_pass(vdn, planes).variance
     variance = variance * (noise_share(planes, variance, correlation) if share is None else share)
     return gather(planes, variance, correlation), variance
 

@@ -82,8 +82,9 @@ class Sampler:
         else:
             drawn = fixed_samples(d_net, evidence, first, samples)
         mean, mc_variance = moments(drawn, first)
-        # Learning may move light within a few pixels only. It would otherwise cost small spots 4% of their flux.
-        mean = mean - local_mean(mean - first, window.components.valid, 4) * bool(self._posterior)
+        if self._posterior:
+            # Learning may move light within a few pixels only. It would otherwise cost small spots 4% of their flux.
+            mean = mean - local_mean(mean - first, window.components.valid, 4)
         of_learnt, of_samples, _ = self.model.calibration
         answer = Answer(mean, of_learnt * error + of_samples * box(mc_variance), mc_variance, noise)
         if self.channel.relations.mixing:

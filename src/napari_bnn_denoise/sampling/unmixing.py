@@ -4,11 +4,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from ..model.devices import fast_precision
 from ..model.filters import box
 from ..model.model import Model
 from ..model.networks import CONTEXTS, GRID, VDN, Planes, gather
-from ..model.passes import ORIENTATIONS, d_net_pass, examine
+from ..model.passes import ORIENTATIONS, d_net_pass, examine, s_net_pass
 from ..survey.channel import Channel
 from ..survey.windows import Window
 from .finishing import Answer
@@ -59,8 +58,7 @@ def _remove_blotches(
         )
         guide = values[first].expand(len(others), CONTEXTS, -1, -1)
         planes = Planes(values[others], valid[others].floor(), guide, counts, components.floor[others])
-        with fast_precision(mean.device):
-            found = vdn.s_net(planes)
+        found = s_net_pass(vdn, planes)
         # Both come from the same photons, which limits how much of the colour can be noise.
         variance = torch.minimum(found.variance, brightness_noise[first] / size)
         estimate, doubt = d_net_pass(vdn.d_net, gather(planes, variance, found.correlation), ORIENTATIONS[0])

@@ -7,8 +7,8 @@ import numpy as np
 import torch
 from scipy import ndimage
 
-from ..model.devices import fast_precision
 from ..model.networks import VDN
+from ..model.passes import s_net_pass
 from ..stacks.stack import Place, Region, Stack
 from .cleaning import clean
 from .defects import find_ceiling
@@ -111,8 +111,7 @@ def _measure_noise(vdn: VDN, windows: list[Window]) -> tuple[list[np.ndarray], n
     """S-Net's map for each window, and the correlation that they vote for, each by its valid pixels."""
     variances, votes, says = [], [], []
     for window in windows:
-        with torch.no_grad(), fast_precision(window.components.values.device):
-            noise = vdn.s_net(window.components)
+        noise = s_net_pass(vdn, window.components)
         variances.append(window.variance(noise.variance))
         votes.append(noise.correlation)
         says.append(window.components.valid.sum((2, 3)) + 1e-9)
