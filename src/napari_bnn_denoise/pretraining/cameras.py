@@ -30,11 +30,13 @@ def expose(dice: Dice, scene: Tensor, frames: Tensor, photographic: bool) -> Exp
     if scene.shape[1] > 1:
         noise = _share(dice, noise, typical)
     if dice.toss(0.36):
+        # Lone photons blurred into round spots cannot be told from a specimen of spots, which is far more common.
+        plenty = torch.ones_like(typical) if photographic else (typical > 0.8).float()
         if dice.toss(0.45):
-            sites, transfer, blotches = _demosaic(dice, count, side)
+            sites, transfer, blotches = (1 + plenty * (item - 1) for item in _demosaic(dice, count, side))
             noise = filtered(noise * sites, transfer * blotches)
         else:
-            transfer = _crosstalk(dice, count, side)
+            transfer = _crosstalk(dice, count, side, plenty)
             noise = filtered(noise, transfer)
         signal = filtered(signal, transfer)
         kept = noise[:, :1].square().mean((1, 2, 3), keepdim=True) / typical**2
@@ -75,7 +77,7 @@ def _additive(dice: Dice, scene: Tensor, frames: Tensor) -> tuple[Tensor, Tensor
     count, _, side, _ = scene.shape
     each = (count, 1, 1, 1)
     drift = F.interpolate(dice.normal(count, 1, 3, 3), size=side, mode="bicubic")
-    variance = dice.log_uniform(0.008, 0.35, *each) ** 2 * torch.exp(0.5 * drift * dice.chance(0.3, *each))
+    variance = dice.log_uniform(0.006, 0.35, *each) ** 2 * torch.exp(0.5 * drift * dice.chance(0.3, *each))
     variance = variance * torch.lerp(torch.ones_like(drift), 0.2 + 2 * scene[:, :1].abs(), dice.chance(0.25, *each))
     return scene, (variance / frames).sqrt() * dice.normal(*scene.shape), variance
 
@@ -90,7 +92,7 @@ def _share(dice: Dice, noise: Tensor, typical: Tensor) -> Tensor:
     )
 
 
-def _crosstalk(dice: Dice, count: int, side: int) -> Tensor:
+def _crosstalk(dice: Dice, count: int, side: int, may_blur: Tensor) -> Tensor:
     """Transfer functions of scanner lag, interpolation, blur and sharpening."""
     each = (count, 1, 1, 1)
     rows, columns = frequencies(side, dice.device)
@@ -104,7 +106,7 @@ def _crosstalk(dice: Dice, count: int, side: int) -> Tensor:
         return (
             (1 - down + down * torch.exp(2j * math.pi * rows)) * (1 - right + right * torch.exp(2j * math.pi * columns))
         ).abs()
-    sd = dice.log_uniform(0.3, 1.1, *each)
+    sd = dice.log_uniform(0.3, 1.1, *each) * (0.4 + 0.6 * may_blur)
     core = gaussian_transfer(side, sd, dice.device)
     skirt = gaussian_transfer(side, sd + dice.uniform(0.4, 1.3, *each), dice.device)
     return torch.lerp(core, skirt, dice.chance(0.7, *each) * dice.uniform(-0.6, 0.6, *each))

@@ -39,7 +39,7 @@ class Examples(NamedTuple):
 def draw_examples(studio: Studio, count: int, side: int) -> Examples:
     """One group of examples, alike in the kind of scene, camera and context."""
     dice, each = studio.dice, (count, 1, 1, 1)
-    photographic = dice.toss(0.22)
+    photographic = dice.toss(0.26)
     tinted = photographic and dice.toss(0.25)
     contexts = 1 if tinted else dice.host.choice([2, CONTEXTS, CONTEXTS]) * dice.toss(0.2 if photographic else 0.26)
     counts = torch.zeros(count, CONTEXTS, device=dice.device)

@@ -40,13 +40,14 @@ class Studio:
         # A real background is never quite flat.
         grain = torch.minimum(dice.chance(0.6, *each) * dice.log_uniform(1e-3, 0.04, *each), glow / 2)
         scene = scene + glow + grain * dice.normal(count, 1, side, side)
-        return (filtered(scene, self._optics(count, side)) + self._rulings(count, side, 0.03).abs()).clamp_min(1e-6)
+        scene = filtered(scene, self._optics(count, side)).clamp_min(1e-6)
+        return scene + self._rulings(count, side, 0.03).abs() + self._beads(count, side, contexts)
 
     def draw_tints(self, count: int, side: int) -> Tensor:
         """(count, 2, side, side): a colour difference of a photograph, and the brightness that guides it."""
         dice, each = self.dice, (count, 1, 1, 1)
         scene = self._view(torch.stack([self.tints, self.photographs], 1), count, side, 0, True)
-        scene[:, :1] = 0.5 + (scene[:, :1] - 0.5) * dice.log_uniform(0.05, 0.8, *each)
+        scene[:, :1] = 0.5 + (scene[:, :1] - 0.5) * dice.log_uniform(0.02, 0.8, *each)
         smear = F.pad(dice.chance(0.6, *each) * dice.uniform(0, 1.3, *each), (0, 0, 0, 0, 0, 1))
         scene = filtered(scene, self._lens(count, side) * gaussian_transfer(side, smear, dice.device))
         return scene + self._rulings(count, side, 0.1) * dice.uniform(-1, 1, count, 2, 1, 1)
@@ -89,19 +90,28 @@ class Studio:
         return scene * torch.exp(dice.log_uniform(0.003, 0.3, *each) * dice.normal(*slots))
 
     def _rare_spots(self, count: int, side: int, contexts: int, empty: Tensor) -> Tensor:
-        """A few spots, from faint ones to dazzling beads, that last or show in one plane only."""
-        dice, spots = self.dice, (count, 1, 8, 1)
-        axis = torch.arange(side, device=dice.device)
-        beads = dice.chance(0.04, count, 1, 1, 1)
-        sd = dice.log_uniform(0.7, 2.5, count, 1, 1, 1) * (1 - 0.5 * beads)
-        rows, columns = torch.exp((-0.5 * ((axis - dice.uniform(0, side, 2, *spots)) / sd) ** 2).clamp_min(-30))
-        height = dice.log_uniform(0.2, 3, *spots) * (1 + 30 * dice.chance(0.05, *spots))
-        height = (
-            height * dice.chance(0.4, *spots) * dice.chance(0.4 if contexts else 0.2, count, 1, 1, 1).maximum(empty)
+        """A few spots, most of them faint."""
+        dice, each, spots = self.dice, (count, 1, 1, 1), (count, 1, 8, 1)
+        height = dice.log_uniform(0.2, 3, *spots) * (1 + 30 * dice.chance(0.05, *spots)) * dice.chance(0.4, *spots)
+        height = height * dice.chance(0.4 if contexts else 0.2, *each).maximum(empty)
+        return self._spots(height, dice.log_uniform(0.7, 2.5, *each), side, contexts)
+
+    def _beads(self, count: int, side: int, contexts: int) -> Tensor:
+        """Dazzling points, lone or crowded. A crowd would pass for photons that the camera has blurred."""
+        dice, each, spots = self.dice, (count, 1, 1, 1), (count, 1, side**2 // 16, 1)
+        height = dice.log_uniform(1, 2000, *each) * torch.exp(
+            dice.uniform(-0.2, 0.8, *each).relu() * dice.normal(*spots)
         )
-        height = torch.lerp(height, dice.log_uniform(10, 2000, count, 1, 1, 1) * dice.uniform(0.2, 1, *spots), beads)
-        shown = torch.maximum(dice.chance(0.3, *spots), dice.chance(0.35, count, 1 + contexts, 8, 1))
-        return (rows * height * shown).transpose(-1, -2) @ columns
+        height = height * (dice.uniform(0, 1, *spots) < dice.log_uniform(0.005, 1.5, *each)) * dice.chance(0.08, *each)
+        return self._spots(height, dice.log_uniform(0.5, 1.5, *each), side, contexts)
+
+    def _spots(self, height: Tensor, sd: Tensor, side: int, contexts: int) -> Tensor:
+        """Gaussians of (count, 1, spots, 1) heights, that last or show in some planes only."""
+        dice, (count, _, spots, _) = self.dice, height.shape
+        distance = torch.arange(side, device=dice.device) - dice.uniform(0, side, 2, *height.shape)
+        rows, columns = torch.exp((-0.5 * (distance / sd) ** 2).clamp_min(-30))
+        shown = torch.maximum(dice.chance(0.3, *height.shape), dice.chance(0.35, count, 1 + contexts, spots, 1))
+        return (rows * height * shown).mT @ columns
 
     def _roughness(self, count: int, side: int) -> Tensor:
         """Patches of texture as fine as a pixel. Unlike noise, it comes and goes, and is stronger at coarser scales."""
