@@ -29,7 +29,7 @@ def expose(dice: Dice, scene: Tensor, frames: Tensor, photographic: bool) -> Exp
 
     if scene.shape[1] > 1:
         noise = _share(dice, noise, typical)
-    if dice.toss(0.36):
+    if correlated := dice.toss(0.36):
         # Lone photons blurred into round spots cannot be told from a specimen of spots, which is far more common.
         plenty = torch.ones_like(typical) if photographic else (typical > 0.8).float()
         if dice.toss(0.45):
@@ -48,6 +48,8 @@ def expose(dice: Dice, scene: Tensor, frames: Tensor, photographic: bool) -> Exp
     hot = (dice.uniform(0, 1, count, 1, side, side) < 1e-3 * dice.chance(0.03, *each)) * typical
     noisy = signal + noise + hot * dice.uniform(4, 12, *each)
 
+    if correlated and dice.toss(0.45 if photographic else 0.1):
+        noisy = _compress(dice, noisy, typical * dice.log_uniform(0.1, 1.2, *each) / frames)
     step = typical * dice.log_uniform(0.1, 1.5, *each) / frames
     noisy = torch.lerp(noisy, (noisy / step).round() * step, dice.chance(0.25, *each) * may_clip_low)
     return _clip(dice, Exposure(noisy, signal[:, :1]), variance.sqrt(), may_clip_low)
@@ -129,6 +131,17 @@ def _demosaic(dice: Dice, count: int, side: int) -> tuple[Tensor, Tensor, Tensor
     coarse = gaussian_transfer(side, dice.uniform(1.3, 3.5, *each), dice.device)
     blotches = (1 + dice.chance(0.7, *each) * dice.uniform(0, 7, *each) * coarse).sqrt()
     return sites.repeat(1, 1, side // 2, side // 2), transfer, blotches
+
+
+def _compress(dice: Dice, planes: Tensor, step: Tensor) -> Tensor:
+    """JPEG: the cosines of 8 × 8 blocks are rounded, the finer ones more coarsely. That leaves the noise patchy."""
+    order = torch.arange(8, device=dice.device)
+    cosines = F.normalize(torch.cos(math.pi / 8 * order[:, None] * (order + 0.5)))
+    steps = step[..., None, None] * (1 + dice.size(0.02, 0.12) * (order[:, None] + order) ** 2).sqrt()
+    shift = dice.host.randrange(8), dice.host.randrange(8)
+    blocks = planes.roll(shift, (2, 3)).unfold(2, 8, 8).unfold(3, 8, 8)
+    blocks = cosines.T @ ((cosines @ blocks @ cosines.T / steps).round() * steps) @ cosines
+    return blocks.transpose(3, 4).reshape_as(planes).roll((-shift[0], -shift[1]), (2, 3))
 
 
 def _clip(dice: Dice, exposure: Exposure, sd: Tensor, may_clip_low: Tensor) -> Exposure:
