@@ -48,7 +48,7 @@ def describe_channel(channel: Channel, images: Images, trust: float, total_error
         for region in regions
     ]
     findings = []
-    for colour, (line, correlation) in enumerate(zip(channel.lines, channel.correlation, strict=True)):
+    for colour, (line, correlation) in enumerate(zip(channel.lines, channel.noise.correlation, strict=True)):
         noises, errors, left_over = [], [], False
         for raw, denoised, uncertainty, variance in ([item[colour] for item in group] for group in read):
             usable = (variance > 0) & (raw < channel.ceiling[colour])

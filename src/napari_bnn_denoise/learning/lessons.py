@@ -9,8 +9,8 @@ from torch import Tensor
 
 from ..model.filters import box
 from ..model.masks import Hole, hide
-from ..model.networks import LAGS, VDN, Planes, gather
-from ..model.passes import ORIENTATIONS, d_net_pass, noise_share, s_net_pass
+from ..model.networks import LAGS, VDN, Planes
+from ..model.passes import ORIENTATIONS, d_net_pass
 from ..survey.channel import Channel
 from ..survey.windows import Window
 
@@ -58,13 +58,11 @@ class Lesson:
 @torch.no_grad()
 def prepare_lesson(vdn: VDN, channel: Channel, window: Window) -> Lesson:
     planes = window.components
-    correlation = torch.from_numpy(channel.component_correlation).to(planes.values.device)
-    variance = s_net_pass(vdn, planes).variance
-    share = noise_share(planes, variance, correlation)
-    variance = variance * share
-    estimate, error = d_net_pass(vdn.d_net, gather(planes, variance, correlation), ORIENTATIONS[0])
+    evidence, variance, share = channel.component_noise.read(vdn, window)
+    correlation = variance.new_tensor(channel.component_noise.correlation)
+    estimate, error = d_net_pass(vdn.d_net, evidence, ORIENTATIONS[0])
     targets = planes.valid * (box(window.pad(window.cleaned.clipped)) < 0.5)
-    hole, faint = _shared_noise(channel.component_correlation, (planes.values - estimate) * targets)
+    hole, faint = _shared_noise(channel.component_noise.correlation, (planes.values - estimate) * targets)
     typical = (variance * planes.valid).sum() / planes.valid.sum().clamp_min(1) + 1e-20
     scale = *paper_scale(channel, window), window.cleaned.unit
     return Lesson(planes, correlation, hole, faint, targets, estimate, error, variance, share, typical, *scale)

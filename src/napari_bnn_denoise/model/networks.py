@@ -37,11 +37,16 @@ class Planes(NamedTuple):
 
 
 class Noise(NamedTuple):
-    """S-Net's inverse-gamma posterior over σ², and the noise's correlation at `LAGS`."""
+    """S-Net's inverse-gamma posterior over σ², and what each block of the grid makes of the noise's correlation."""
 
     alpha: Tensor
     log_beta: Tensor
-    correlation: Tensor
+    votes: Tensor  # at LAGS
+    say: Tensor  # the weight of each block's votes; flat places know best
+
+    @property
+    def correlation(self) -> Tensor:
+        return (self.votes * self.say).sum((2, 3)) / self.say.sum((2, 3))
 
     @property
     def variance(self) -> Tensor:
@@ -139,14 +144,12 @@ class SNet(nn.Module):
         top = self.mix(top + F.interpolate(middle, scale_factor=2)).relu_()
         shape, level = enlarge(self.head(top).float().contiguous(), 2).chunk(2, 1)
 
-        # Each place votes on the correlation, with a weight: flat places know best.
         votes = self.pooled(coarse).float()
         say = votes[:, :1].sigmoid() * F.avg_pool2d(planes.valid, GRID) ** 4 + 1e-6
-        correlation = (votes[:, 1:] * say).sum((2, 3)) / say.sum((2, 3))
 
         alpha = NOISE_WINDOW**2 / 2 * (0.1 * shape).clamp(-2, 2).exp()
         log_variance = (2 * level).clamp(-12, 8) + 2 * amplitude.log()
-        return Noise(alpha, log_variance + torch.log1p(alpha), correlation / 4)
+        return Noise(alpha, log_variance + torch.log1p(alpha), votes[:, 1:] / 4, say)
 
 
 class DNet(nn.Module):

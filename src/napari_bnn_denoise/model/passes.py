@@ -3,16 +3,13 @@
 from typing import NamedTuple
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
 from .devices import fast_precision
-from .filters import blur, box, fill, local_mean
+from .filters import fill, local_mean
 from .networks import GRID, LAGS, VDN, Evidence, Noise, Planes, gather
 
 TRANSPOSED_LAGS = [LAGS.index(lag[::-1]) for lag in LAGS]
-CORNER_RESPONSE = (-4 / 3, -4 / 3, 16 / 9, 1 / 3, 1 / 3, 0, 0)  # of a second difference along both axes, at LAGS
-SCATTER = 1.15  # allows for chance in the energy of some hundred pixels
 
 
 class Orientation(NamedTuple):
@@ -48,25 +45,9 @@ def s_net_pass(vdn: VDN, planes: Planes) -> Noise:
         return vdn.s_net(planes)
 
 
-def noise_share(planes: Planes, variance: Tensor, correlation: Tensor) -> Tensor:
-    """How much of S-Net's σ² can be noise at most. It takes some fine texture for noise, too.
-
-    Noise reaches the corners of the spectrum, and texture hardly does. Strongly correlated noise leaves too
-    little there to tell.
-    """
-    passed = (1 + correlation.clamp_min(0) @ correlation.new_tensor(CORNER_RESPONSE)).view(-1, 1, 1, 1)
-    corner = F.pad(planes.values, (1, 1, 1, 1), mode="reflect").diff(2, 2).diff(2, 3).square() / 36
-    # Pixels count by their σ, or the black field around a spot would speak for it.
-    whole, sigma = box(planes.valid) > 0.99, variance.sqrt().clamp_min(1e-15)
-    unseen = 0.02 * blur(sigma, GRID)
-    seen = (blur(corner / sigma * whole, GRID) + unseen) / (blur(sigma * whole, GRID) + unseen)
-    return torch.where(passed > 0.6, (SCATTER * seen / passed).clamp(0.1, 1), 1)
-
-
-def examine(vdn: VDN, planes: Planes, correlation: Tensor, share: Tensor | None = None) -> tuple[Evidence, Tensor]:
-    """The evidence for D-Net, and σ². Masked planes need the `noise_share` of the whole ones."""
-    variance = s_net_pass(vdn, planes).variance
-    variance = variance * (noise_share(planes, variance, correlation) if share is None else share)
+def examine(vdn: VDN, planes: Planes, correlation: Tensor, share: Tensor) -> tuple[Evidence, Tensor]:
+    """The evidence for D-Net, and σ². `share` says how much of S-Net's estimate is noise."""
+    variance = s_net_pass(vdn, planes).variance * share
     return gather(planes, variance, correlation), variance
 
 

@@ -64,12 +64,16 @@ def hint_at_faint_spots(
     """
     planes = window.planes
     residual = ((planes.values - mean) * planes.valid * noise.clamp_min(1e-30).rsqrt()).clamp(-6, 6)
+    strength = torch.ones_like(planes.floor)
+    if mixing := channel.relations.mixing:  # colours that show the same things show the same spots
+        strength[mixing.members] = len(mixing.members) ** -0.5
+        residual[mixing.members] = (strength * residual)[mixing.members].sum(0)
     taps = np.convolve(np.convolve([1, 1, 1], [1, 1, 1]), [1, 1, 1]) / 27
     overlap = np.correlate(taps, taps, "same")
-    sds = [max(overlap @ noise_kernel(row) @ overlap, overlap[3] ** 2) ** 0.5 for row in channel.correlation]
+    sds = [max(overlap @ noise_kernel(row) @ overlap, overlap[3] ** 2) ** 0.5 for row in channel.noise.correlation]
     significance = box(box(box(residual))) / residual.new_tensor(sds).view(-1, 1, 1, 1)
     planes_seen = 1 + planes.counts.sum(1).view(-1, 1, 1, 1)
-    hint = SPOT_HINT * (noise / planes_seen).sqrt() * (significance - SPOT_THRESHOLD).clamp(0, 2.5)
+    hint = SPOT_HINT * strength * (noise / planes_seen).sqrt() * (significance - SPOT_THRESHOLD).clamp(0, 2.5)
     photon = residual.new_tensor([line.gain / window.cleaned.unit for line in channel.lines]).view(-1, 1, 1, 1)
     hint = hint * noise / (noise + 2 * photon**2).clamp_min(1e-30)
     return mean + hint, error + local_mean(hint**2, planes.valid, 8)

@@ -10,7 +10,7 @@ from ..errors import is_out_of_memory
 from ..learning.lessons import paper_scale
 from ..model.filters import box, local_mean
 from ..model.model import Model
-from ..model.passes import ORIENTATIONS, d_net_pass, examine
+from ..model.passes import ORIENTATIONS, d_net_pass
 from ..model.posterior import Posterior
 from ..settings import Settings
 from ..stacks.stack import Region
@@ -36,7 +36,7 @@ class Sampler:
     def __init__(self, model: Model, channel: Channel, trust: float, settings: Settings, reader: WindowReader) -> None:
         self.model, self.channel, self.trust, self.settings = model, channel, trust, settings
         self._reader = reader
-        self._correlation = torch.from_numpy(channel.component_correlation).to(reader.device)
+        self._correlation = torch.from_numpy(channel.component_noise.correlation).to(reader.device)
         self._posterior = model.posterior.trusted(trust) if model.posterior and trust > 0 else None
 
     def estimate(self, region: Region, samples: int) -> Tile:
@@ -72,7 +72,7 @@ class Sampler:
 
     def _from_pretrained(self, window: Window, samples: int) -> Answer:
         vdn = self.model.vdn
-        evidence, noise = examine(vdn, window.components, self._correlation)
+        evidence, noise, _ = self.channel.component_noise.read(vdn, window)
         # A single pass, for a preview, takes the learnt weights' mean.
         d_net = self._posterior.network(self._posterior.mean) if self._posterior and samples == 1 else vdn.d_net
         first, error = d_net_pass(d_net, evidence, ORIENTATIONS[0])
@@ -93,7 +93,7 @@ class Sampler:
 
     def _as_published(self, posterior: Posterior, window: Window, samples: int) -> Answer:
         """If VDN gives the posterior mean, any other estimate errs by its distance from that, too."""
-        evidence, noise = examine(self.model.vdn, window.planes, self._correlation)
+        evidence, noise, _ = self.channel.noise.read(self.model.vdn, window)
         pretrained, error = d_net_pass(self.model.vdn.d_net, evidence, ORIENTATIONS[0])
         scale, injected = paper_scale(self.channel, window), self.model.injected_noise
         mean, mc_variance = moments(

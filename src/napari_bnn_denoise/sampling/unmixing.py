@@ -7,16 +7,16 @@ from torch import Tensor
 from ..model.filters import box
 from ..model.model import Model
 from ..model.networks import CONTEXTS, GRID, VDN, Planes, gather
-from ..model.passes import ORIENTATIONS, d_net_pass, examine, s_net_pass
+from ..model.passes import ORIENTATIONS, d_net_pass, s_net_pass
 from ..survey.channel import Channel
 from ..survey.windows import Window
 from .finishing import Answer
 
-HANDICAP = 1.3  # a colour alone gets only one pass
+HANDICAP = 3  # a colour alone gets only one pass, and the minor components expect more error than they have
 
 
 def unmix(model: Model, channel: Channel, window: Window, answer: Answer) -> Answer:
-    """Each colour is also estimated alone, which takes over where it expects the smaller error.
+    """Each colour is also estimated alone, which takes over where it expects a far smaller error.
 
     That is beside a gap or a dazzling spot in another colour.
     """
@@ -30,10 +30,10 @@ def unmix(model: Model, channel: Channel, window: Window, answer: Answer) -> Ans
         *(mixing.join(item, 2) for item in (error, mc_variance, blotches)),
     )
 
-    evidence, noise = examine(model.vdn, window.planes, torch.from_numpy(channel.correlation).to(mean.device))
+    evidence, noise, _ = channel.noise.read(model.vdn, window)
     alone, error_alone = d_net_pass(model.vdn.d_net, evidence, ORIENTATIONS[0])
     error_alone = model.calibration.learnt * error_alone + 2 * blotches  # a colour alone keeps them
-    share = torch.sigmoid(4 * (box(error) / box(HANDICAP * error_alone).clamp_min(1e-30)).log())
+    share = torch.sigmoid(6 * (box(error) / box(HANDICAP * error_alone).clamp_min(1e-30)).log())
     share = torch.maximum(share, window.planes.valid - window.components.valid)
     return Answer(
         mean.lerp(alone, share), error.lerp(error_alone, share), mc_variance * (1 - share) ** 2, noise + blotches

@@ -8,19 +8,20 @@ import torch
 from scipy import ndimage
 
 from ..model.networks import VDN
-from ..model.passes import s_net_pass
 from ..stacks.stack import Place, Region, Stack
 from .cleaning import clean
 from .defects import find_ceiling
 from .noise import NoiseLine, fit_noise_line
 from .relations import relate
 from .stripes import stripe_variance
-from .windows import Relations, Window, WindowReader
+from .texture import NoiseProfile, profile_noise
+from .windows import Relations, WindowReader
 
 SIDE = 512
 PIXELS = 2**20
 MOST_WINDOWS = 16
 SEQUENCES = "TZ"
+PATCHY = 6  # a camera that smooths its pictures leaves this much more noise in some places than in others
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,8 +34,8 @@ class Channel:
     stack: Stack
     place: Place
     regions: list[Region]  # a sample that stands for the whole
-    correlation: np.ndarray  # at LAGS
-    component_correlation: np.ndarray  # the same, unless colours are mixed
+    noise: NoiseProfile
+    component_noise: NoiseProfile  # the same, unless colours are mixed
     lines: list[NoiseLine]
     ceiling: np.ndarray  # the level of saturation
     span: tuple[float, float]  # from black to white, for the paper's network
@@ -86,7 +87,7 @@ def survey(stack: Stack, place: Place, vdn: VDN, device: torch.device, *, contex
 
     reader = WindowReader(stack, typical_stripes, ceiling, Relations(), device)
     windows = [reader.read(region) for region in regions]
-    variances, correlation = _measure_noise(vdn, windows)
+    noise, variances = profile_noise(vdn, windows, [])
 
     intensities = [window.cleaned.values * window.cleaned.unit + window.cleaned.offset for window in windows]
     unclipped = [
@@ -96,27 +97,19 @@ def survey(stack: Stack, place: Place, vdn: VDN, device: torch.device, *, contex
         fit_noise_line(*([item[colour] for item in group] for group in (unclipped, variances)))
         for colour in range(stack.colours)
     ]
-    relations = relate(reader, sequence_axes(stack), windows, variances, correlation) if context else Relations()
-    of_components = correlation
-    if relations.mixing:
-        reader = WindowReader(stack, typical_stripes, ceiling, Relations(mixing=relations.mixing), device)
-        variances, of_components = _measure_noise(vdn, [reader.read(region) for region in regions])
+    relations = relate(reader, sequence_axes(stack), windows, variances, noise.correlation) if context else Relations()
+    of_components = noise
+    if mixing := relations.mixing:
+        reader = WindowReader(stack, typical_stripes, ceiling, Relations(mixing=mixing), device)
+        windows = [reader.read(region) for region in regions]
+        of_components, variances = profile_noise(vdn, windows, mixing.members)
         typical = np.median([np.median(variance, (1, 2)) for variance in variances], 0)
-        relations = relations._replace(mixing=relations.mixing.given(typical, of_components))
+        mixing = mixing.given(typical, of_components.correlation)
+        relations = relations._replace(mixing=mixing)
+        if mixing.blotchy:
+            noise, of_components = (profile_noise(vdn, windows, mixed, PATCHY)[0] for mixed in ([], mixing.members))
     span = _span(stack, intensities)
-    return Channel(stack, place, regions, correlation, of_components, lines, ceiling, span, typical_stripes, relations)
-
-
-def _measure_noise(vdn: VDN, windows: list[Window]) -> tuple[list[np.ndarray], np.ndarray]:
-    """S-Net's map for each window, and the correlation that they vote for, each by its valid pixels."""
-    variances, votes, says = [], [], []
-    for window in windows:
-        noise = s_net_pass(vdn, window.components)
-        variances.append(window.variance(noise.variance))
-        votes.append(noise.correlation)
-        says.append(window.components.valid.sum((2, 3)) + 1e-9)
-    say = torch.stack(says)
-    return variances, ((torch.stack(votes) * say).sum(0) / say.sum(0)).cpu().numpy()
+    return Channel(stack, place, regions, noise, of_components, lines, ceiling, span, typical_stripes, relations)
 
 
 def _span(stack: Stack, planes: list[np.ndarray]) -> tuple[float, float]:

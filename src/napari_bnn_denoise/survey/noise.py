@@ -1,4 +1,4 @@
-"""A channel's noise in a few numbers: its line of variance against brightness, and its autocorrelation."""
+"""A channel's noise in a few numbers: its variance against brightness, and its autocorrelation."""
 
 from typing import NamedTuple
 
@@ -8,6 +8,7 @@ from scipy import ndimage
 from ..model.networks import LAGS
 
 BINS = 16
+QUIETEST = 0.05  # of the places of one brightness
 
 
 class NoiseLine(NamedTuple):
@@ -40,9 +41,7 @@ def fit_noise_line(planes: list[np.ndarray], variances: list[np.ndarray]) -> Noi
     level, noise = np.concatenate(levels), np.concatenate(noises)
     if level.size < 4 * BINS:
         return NoiseLine()
-    # The brightest bins are narrower, because a sparse stain fills only those.
-    edges = (level.size * (1 - np.linspace(1, 0, BINS + 1)[1:-1] ** 2)).astype(int)
-    bins = [pixels for pixels in np.split(np.argsort(level, kind="stable"), np.unique(edges)) if pixels.size]
+    bins = _bins(level, BINS, 2)
     x, y = (np.array([item[pixels].mean() for pixels in bins]) for item in (level, noise))
     if np.ptp(x) == 0 or y.min() <= 0:
         return NoiseLine()
@@ -50,6 +49,45 @@ def fit_noise_line(planes: list[np.ndarray], variances: list[np.ndarray]) -> Noi
     line = np.polynomial.Polynomial.fit(x, y, 1, w=weights)
     gain = float(line.deriv()(0))
     return NoiseLine(gain, float(line(0)), tuple(x.tolist()), tuple(y.tolist()))
+
+
+class NoiseLimit(NamedTuple):
+    """The most variance that is taken for noise, at some levels of brightness."""
+
+    brightness: np.ndarray = np.zeros(1)
+    variance: np.ndarray = np.full(1, np.inf)
+
+    def at(self, brightness: np.ndarray) -> np.ndarray:
+        """Beyond the last level, it grows as fast as it could: as if the first were black."""
+        beyond = (brightness - self.brightness[0]) / (np.ptp(self.brightness) or np.inf)
+        return np.interp(brightness, self.brightness, self.variance) * np.maximum(beyond, 1)
+
+    def times(self, factor: float) -> "NoiseLimit":
+        return self._replace(variance=factor * self.variance)
+
+
+def fit_noise_limit(brightness: np.ndarray, variance: np.ndarray) -> NoiseLimit:
+    """A line along the underside of the points."""
+    if brightness.size < 8 * BINS or np.ptp(brightness) == 0:
+        return NoiseLimit()
+    bins, logs = _bins(brightness, 12, 1.5), np.log(variance)
+    x, typical = (np.array([np.median(item[places]) for places in bins]) for item in (brightness, logs))
+    if np.ptp(x) == 0:
+        return NoiseLimit()
+    scatter = logs - np.interp(brightness, x, typical)
+    y = line = np.exp(typical + [np.quantile(scatter[places], QUIETEST) for places in bins])
+    # Levels at which every place has texture lie above the line, and count less.
+    for _ in range(8):
+        weights = np.where(y > line, 0.15, 1) / line / np.sqrt(0.1 + np.abs(y / line - 1))
+        line = np.maximum(np.polynomial.Polynomial.fit(x, y, 1, w=weights)(x), y.min())
+    # A gamma or a saturating detector bends the truth away from any line.
+    return NoiseLimit(x, np.maximum(line, 0.3 * y))
+
+
+def _bins(brightness: np.ndarray, count: int, narrowing: float) -> list[np.ndarray]:
+    """Indices by brightness. The brightest bins are narrower, because a sparse stain fills only those."""
+    edges = (brightness.size * (1 - np.linspace(1, 0, count + 1)[1:-1] ** narrowing)).astype(int)
+    return [places for places in np.split(np.argsort(brightness, kind="stable"), np.unique(edges)) if places.size]
 
 
 def noise_kernel(correlation: np.ndarray) -> np.ndarray:

@@ -9,6 +9,9 @@ from .colours import Mixing
 from .noise import shared_area
 from .windows import Relations, Window, WindowReader
 
+ALIKE = 0.45  # the correlation between the structure of two colours
+COPIES = 0.05  # of the noise; planes that differ by less are the same picture
+
 
 def relate(
     reader: WindowReader, sequences: str, windows: list[Window], variances: list[np.ndarray], correlation: np.ndarray
@@ -28,7 +31,7 @@ def relate(
     def related(pairs: list[tuple[np.ndarray, np.ndarray]]) -> bool:
         shared = np.mean([np.mean(a * b) + 2 * np.std(a * b) / np.sqrt(a.size * len(pairs)) for a, b in pairs])
         own = np.mean([max(np.mean(a * a), np.mean(b * b)) - 1.1 for a, b in pairs])
-        copies = all(np.mean((a - b) ** 2) < 0.05 for a, b in pairs)
+        copies = all(np.mean((a - b) ** 2) < COPIES for a, b in pairs)
         return bool(shared > 0.15 * own) and not copies and any(a.any() and b.any() for a, b in pairs)
 
     bands = [band(window, variance) for window, variance in zip(windows, variances, strict=True)]
@@ -48,9 +51,11 @@ def relate(
     products = fine @ fine.T
 
     def alike(a: int, b: int) -> bool:
-        """A camera that has mixed its colours leaves them sharing most of their finest noise."""
+        """Stains that share less are better denoised apart. A camera that mixes colours shows in their finest noise."""
         mixed = 0.5 < products[a, b] / np.sqrt(products[a, a] * products[b, b] + 1e-300) < 0.999
-        return mixed or related([(item[a], item[b]) for item in bands])
+        (first, shared), (_, second) = np.mean([np.cov(item[[a, b]].reshape(2, -1), ddof=0) for item in bands], 0)
+        structure = np.prod([max(power - 1, 0.15 * power) for power in (first, second)]) ** 0.5
+        return bool(mixed or (shared > ALIKE * structure and first + second - 2 * shared > COPIES))
 
     members = {
         colour for couple in itertools.combinations(range(stack.colours), 2) if alike(*couple) for colour in couple

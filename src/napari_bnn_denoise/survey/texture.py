@@ -1,0 +1,159 @@
+"""Tells noise from fine texture. S-Net sees one place at a time, and there the two can look alike."""
+
+from typing import NamedTuple
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from scipy import ndimage
+from torch import Tensor
+
+from ..model.filters import blur, box, enlarge, fill, soften
+from ..model.networks import GRID, VDN, Evidence, Noise, Planes, gather
+from ..model.passes import s_net_pass
+from .noise import NoiseLimit, fit_noise_limit, noise_kernel
+from .windows import Window
+
+CORNER_RESPONSE = (-4 / 3, -4 / 3, 16 / 9, 1 / 3, 1 / 3, 0, 0)  # of a second difference along both axes, at LAGS
+SCATTER = 1.15  # allows for chance in the energy of some hundred pixels
+FLAT = 1.3  # times the energy that noise alone puts in the middle of the spectrum
+LEAK = 0.35  # the most of a texture's energy there that S-Net takes for noise
+LOUD = 2  # times the quietest places of the same brightness; louder ones have little say in the correlation
+LEAST_MARGIN = 1.3
+
+
+class Reading(NamedTuple):
+    evidence: Evidence
+    variance: Tensor  # σ²
+    share: Tensor  # σ² over S-Net's estimate of it
+
+
+class NoiseProfile(NamedTuple):
+    """What a whole channel shows of the noise in its colours, or in the components that `members` are mixed into."""
+
+    members: list[int]
+    correlation: np.ndarray  # (colours, LAGS)
+    limits: list[NoiseLimit]
+
+    def read(self, vdn: VDN, window: Window) -> Reading:
+        planes = _planes(window, self.members)
+        found = s_net_pass(vdn, planes).variance
+        correlation = found.new_tensor(self.correlation)
+        share = _corner_share(planes, found, correlation)
+        share = share * self._share(window, _Blocks.of(window, self.members, found * share, self.correlation))
+        return Reading(gather(planes, found * share, correlation), found * share, share)
+
+    def _share(self, window: Window, blocks: "_Blocks") -> Tensor:
+        """Noise above the limit is believed wherever there is too little texture to explain it."""
+        limit = np.stack([limit.at(level) for limit, level in zip(self.limits, blocks.brightness, strict=True)])
+        share = np.maximum(limit / blocks.variance, 1 - LEAK * (blocks.texture - 1)).clip(1e-3, 1)
+        return enlarge(window.planes.values.new_tensor(share[:, None]), GRID)
+
+
+def profile_noise(
+    vdn: VDN, windows: list[Window], members: list[int], slack: float = 1
+) -> tuple[NoiseProfile, list[np.ndarray]]:
+    """Also returns each window's σ², in the image's units.
+
+    Texture only ever adds to S-Net's estimate, so the quietest places of each brightness know best.
+    `slack` says how many times louder than those the noise of others is expected to be.
+    """
+    noises = [s_net_pass(vdn, _planes(window, members)) for window in windows]
+    correlation = _vote(windows, members, noises, LOUD * slack)
+    variances = [
+        noise.variance * _corner_share(_planes(window, members), noise.variance, noise.votes.new_tensor(correlation))
+        for window, noise in zip(windows, noises, strict=True)
+    ]
+    blocks = [_Blocks.of(window, members, item, correlation) for window, item in zip(windows, variances, strict=True)]
+    profile = NoiseProfile(members, correlation, [_limit(*colour).times(slack) for colour in _by_colour(blocks)])
+    return profile, [
+        window.variance(variance * profile._share(window, its))
+        for window, variance, its in zip(windows, variances, blocks, strict=True)
+    ]
+
+
+class _Blocks(NamedTuple):
+    """(colours, rows, columns) means around each block of the networks' grid, in the image's units."""
+
+    brightness: np.ndarray
+    variance: np.ndarray
+    texture: np.ndarray  # the energy in the middle of the spectrum, over what the noise puts there
+    usable: np.ndarray  # false near gaps, clipping and constant patches, which are quieter than the noise
+
+    @classmethod
+    def of(cls, window: Window, members: list[int], variance: Tensor, correlation: np.ndarray) -> "_Blocks":
+        planes, cleaned = _planes(window, members), window.cleaned
+        soft = soften(fill(planes.values, planes.valid, torch.zeros_like(variance)))
+        energy = _pooled((soft - soften(soften(soft))).square())
+        response = np.array([_middle_response(row) for row in correlation])[:, None, None]
+
+        values = window.planes.values
+        lowest = values.masked_fill(window.planes.valid == 0, torch.inf).amin((2, 3), keepdim=True)
+        stuck = (values == lowest) + window.pad(cleaned.clipped) + 0.2 * (_corner(values) == 0) + 1 - planes.valid
+        brightness, flawed = _pooled(values) * cleaned.unit + cleaned.offset, _pooled(stuck)
+        if members:
+            brightness[members], flawed[members] = brightness[members].mean(0), flawed[members].max(0)
+        noise = _pooled(variance) + 1e-30
+        return cls(brightness, noise * cleaned.unit**2, energy / response / noise, flawed < 0.1)
+
+
+def _by_colour(blocks: list[_Blocks]) -> list[list[np.ndarray]]:
+    """The brightness, variance and texture of each colour's usable blocks."""
+    return [
+        [np.concatenate([its[field][colour][its.usable[colour]] for its in blocks]) for field in range(3)]
+        for colour in range(len(blocks[0].usable))
+    ]
+
+
+def _limit(brightness: np.ndarray, variance: np.ndarray, texture: np.ndarray) -> NoiseLimit:
+    """Noise may vary across the field, too. Flat places show by how much, and the limit leaves room for that."""
+    quietest, flat = fit_noise_limit(brightness, variance), texture < FLAT
+    excess = variance[flat] / quietest.at(brightness[flat])
+    return quietest.times(max(LEAST_MARGIN, np.quantile(excess, 0.85) if excess.size > 10 else 0))
+
+
+def _vote(windows: list[Window], members: list[int], noises: list[Noise], loud: float) -> np.ndarray:
+    blocks = [
+        _Blocks.of(window, members, noise.variance, noise.correlation.cpu().numpy())
+        for window, noise in zip(windows, noises, strict=True)
+    ]
+    limits = [fit_noise_limit(brightness, variance) for brightness, variance, _ in _by_colour(blocks)]
+    votes, says = [], []
+    for noise, its in zip(noises, blocks, strict=True):
+        quietest = np.stack([limit.at(level) for limit, level in zip(limits, its.brightness, strict=True)])
+        say = noise.say.cpu().numpy() * np.minimum(loud * quietest / its.variance, 1)[:, None] ** 6 + 1e-30
+        votes.append((noise.votes.cpu().numpy() * say).sum((2, 3)))
+        says.append(say.sum((2, 3)))
+    return (sum(votes) / sum(says)).astype(np.float32)
+
+
+def _corner_share(planes: Planes, variance: Tensor, correlation: Tensor) -> Tensor:
+    """Noise reaches the corners of the spectrum, and texture hardly does.
+
+    Strongly correlated noise leaves too little there to tell.
+    """
+    passed = (1 + correlation.clamp_min(0) @ correlation.new_tensor(CORNER_RESPONSE)).view(-1, 1, 1, 1)
+    # Pixels count by their σ, or the black field around a spot would speak for it.
+    whole, sigma = box(planes.valid) > 0.99, variance.sqrt().clamp_min(1e-15)
+    unseen = 0.02 * blur(sigma, GRID)
+    seen = (blur(_corner(planes.values).square() / sigma * whole, GRID) + unseen) / (blur(sigma * whole, GRID) + unseen)
+    return torch.where(passed > 0.6, (SCATTER * seen / passed).clamp(0.1, 1), 1)
+
+
+def _corner(values: Tensor) -> Tensor:
+    return F.pad(values, (1, 1, 1, 1), mode="reflect").diff(2, 2).diff(2, 3) / 6
+
+
+def _middle_response(correlation: np.ndarray) -> float:
+    """The variance of `soften` once less `soften` thrice, under noise of unit variance."""
+    once, thrice = np.array([0, 0, 1, 2, 1, 0, 0]) / 4, np.array([1, 6, 15, 20, 15, 6, 1]) / 64
+    taps = np.outer(once, once) - np.outer(thrice, thrice)
+    return max(float((taps * ndimage.convolve(taps, noise_kernel(correlation), mode="constant")).sum()), 1e-3)
+
+
+def _planes(window: Window, members: list[int]) -> Planes:
+    return window.components if members else window.planes
+
+
+def _pooled(values: Tensor) -> np.ndarray:
+    return box(F.avg_pool2d(values, GRID))[:, 0].cpu().numpy().astype(float)
