@@ -31,7 +31,7 @@ class Studio:
         if contexts:
             scene = self._change(scene, bank, photographic)
         if photographic:
-            scene = filtered(scene, self._lens(count, side))
+            scene = filtered(self._beams(scene, 1), self._lens(count, side))
             return scene + self._rulings(count, side, 0.2) + self._roughness(count, side)
         empty = dice.chance(0.05, *each)
         scene = scene * (1 - empty) + self._rare_spots(count, side, contexts, empty)
@@ -47,16 +47,17 @@ class Studio:
         """(count, 2, side, side): a colour difference of a photograph, and the brightness that guides it."""
         dice, each = self.dice, (count, 1, 1, 1)
         scene = self._view(torch.stack([self.tints, self.photographs], 1), count, side, 0, True)
+        scene = self._beams(scene, 2)
         scene[:, :1] = 0.5 + (scene[:, :1] - 0.5) * dice.log_uniform(0.02, 0.8, *each)
         smear = F.pad(dice.chance(0.6, *each) * dice.uniform(0, 1.3, *each), (0, 0, 0, 0, 0, 1))
         scene = filtered(scene, self._lens(count, side) * gaussian_transfer(side, smear, dice.device))
-        return scene + self._rulings(count, side, 0.1) * dice.uniform(-1, 1, count, 2, 1, 1)
+        return scene + self._rulings(count, side, 0.2) * dice.uniform(-1, 1, count, 2, 1, 1)
 
     def _view(self, bank: Tensor, count: int, side: int, contexts: int, photographic: bool) -> Tensor:
         """Sample random specimens. In the contexts they have drifted and deformed."""
         dice, each = self.dice, (count, 1, 1, 1)
         angle = dice.uniform(0, 2 * math.pi, *each)
-        zoom = dice.log_uniform(0.8, 1.8, *each) if photographic else dice.log_uniform(0.45, 1.5, *each)
+        zoom = dice.log_uniform(0.55, 1.8, *each) if photographic else dice.log_uniform(0.45, 1.5, *each)
         axis = torch.arange(side, device=dice.device) - side / 2
         place = torch.complex(axis[None], axis[:, None].expand(side, side))[None, None]
         if contexts:
@@ -112,6 +113,26 @@ class Studio:
         rows, columns = torch.exp((-0.5 * (distance / sd) ** 2).clamp_min(-30))
         shown = torch.maximum(dice.chance(0.3, *height.shape), dice.chance(0.35, count, 1 + contexts, spots, 1))
         return (rows * height * shown).mT @ columns
+
+    def _beams(self, scene: Tensor, paints: int) -> Tensor:
+        """Long, straight bundles of stripes laid over some scenes, as in anything built. Many are level or upright."""
+        dice, (count, _, side, _) = self.dice, scene.shape
+        each, axis = (count, 1, 1, 1), torch.arange(side, device=dice.device) - side / 2
+        built = dice.chance(0.5, *each)
+        for _ in range(3):
+            upright = math.pi / 2 * dice.integers(4, *each) + dice.log_uniform(1e-3, 0.1, *each) * dice.normal(*each)
+            angle = torch.lerp(dice.uniform(0, 2 * math.pi, *each), upright, dice.chance(0.45, *each))
+            along = axis * angle.cos() + axis[:, None] * angle.sin() + side * dice.uniform(0, 1, *each)
+            across = axis[:, None] * angle.cos() - axis * angle.sin() + side * dice.uniform(-0.45, 0.45, *each)
+            across = across + along**2 * 2e-3 * dice.normal(*each) * dice.chance(0.3, *each)
+            shown, painted = built * dice.chance(0.7, *each) * along.clamp(0, 1), scene
+            for _ in range(dice.host.randint(1, 5)):
+                inside = across.clamp(0, 1)
+                paint = 0.5 + dice.log_uniform(0.2, 1, *each) * dice.uniform(-0.5, 0.5, count, paints, 1, 1)
+                painted = torch.lerp(painted, paint + dice.log_uniform(0.01, 0.5, *each) * (scene - 0.5), inside)
+                across = across - dice.log_uniform(1, 14, *each)
+            scene = torch.lerp(scene, painted, shown * (1 - across.clamp(0, 1) * dice.chance(0.6, *each)))
+        return scene
 
     def _roughness(self, count: int, side: int) -> Tensor:
         """Patches of texture as fine as a pixel. Unlike noise, it comes and goes, and is stronger at coarser scales."""
