@@ -10,6 +10,7 @@ from .examples import Examples
 
 PRIOR_SHAPE = NOISE_WINDOW**2 / 2 - 1
 TIGHTNESS = 0.01  # ε₀² over an example's mean squared error
+OUTLIER = 100  # three times the loss of a typical example
 
 
 def expected_log_likelihood(squared_residual: Tensor, latent: Tensor, alpha: Tensor, log_beta: Tensor) -> Tensor:
@@ -64,6 +65,8 @@ def pretraining_loss(vdn: VDN, batch: Examples, hidden: Tensor, jitter: Tensor) 
 
     error_term = average(estimate.log_error + error.detach() * torch.exp(-estimate.log_error))
     correlation_term = (noise.correlation - batch.correlation).square().add(1e-3).sqrt().mean()
-    loss = (image_term + noise_term - likelihood + 8 * error_term).mean() + 30 * correlation_term
+    losses = image_term + noise_term - likelihood + 8 * error_term
+    # One dazzling bead on a black field would otherwise steer its whole batch.
+    loss = (losses / (losses.detach() / OUTLIER).clamp_min(1)).mean() + 30 * correlation_term
     figures = [10 * mean_error.log10().mean(), noise_term.mean(), error_term.mean(), correlation_term]
     return loss, torch.stack(figures).detach()
