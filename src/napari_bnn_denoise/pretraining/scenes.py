@@ -32,7 +32,7 @@ class Studio:
             scene = self._change(scene, bank, photographic)
         if photographic:
             scene = filtered(self._beams(scene, 1), self._lens(count, side))
-            return scene + self._rulings(count, side, 0.2) + self._roughness(count, side)
+            return scene + self._rulings(count, side, 0.3) + self._roughness(count, side)
         empty = dice.chance(0.05, *each)
         scene = scene * (1 - empty) + self._rare_spots(count, side, contexts, empty)
         glow = dice.log_uniform(1e-3, 0.1, *each) + dice.chance(0.4, *each) * dice.log_uniform(0.05, 2, *each)
@@ -155,9 +155,11 @@ class Studio:
         """Lines and edges that follow the pixel grid, as in a kymograph, a montage or a sensor's first row."""
         dice, lines = self.dice, (count, 1, 3, 1)
         axis = torch.arange(side, device=dice.device)
-        place = torch.where(dice.chance(0.2, *lines) > 0, MARGIN, dice.integers(side, *lines))
+        place = torch.where(
+            dice.chance(0.45, *lines) > 0, MARGIN + dice.chance(0.3, *lines), dice.integers(side, *lines)
+        )
         across = torch.where(dice.chance(0.7, *lines) > 0, axis == place, axis <= place)
-        along = (axis - side / 2) * dice.normal(*lines).sign() < dice.uniform(0, 1.5 * side, *lines)
+        along = (axis - side / 2) * dice.normal(*lines).sign() < dice.uniform(0, 2.5 * side, *lines)
         height = 0.3 * dice.normal(*lines) * dice.chance(0.6, *lines) * dice.chance(chance, count, 1, 1, 1)
         rulings = (across * height).mT @ along.float()
         return rulings if dice.toss(0.5) else rulings.mT
