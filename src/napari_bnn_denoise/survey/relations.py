@@ -23,10 +23,10 @@ def relate(
         return Relations()
     areas = np.array([shared_area(row) for row in correlation])[:, None, None]
 
-    def band(window: Window, variance: np.ndarray) -> np.ndarray:
+    def band(window: Window, variance: np.ndarray, size: int = 4) -> np.ndarray:
         """The window's detail in units of its noise."""
-        noise = ndimage.uniform_filter(variance, (1, 16, 16))[:, ::4, ::4]
-        return np.clip(_detail(window, 4, 5) / np.sqrt(np.abs(noise) * areas / 16 + 1e-300), -6, 6)
+        noise = ndimage.uniform_filter(variance, (1, 16, 16))[:, ::size, ::size]
+        return np.clip(_detail(window, size, 5) / np.sqrt(np.abs(noise) * areas / size**2 + 1e-300), -6, 6)
 
     def related(pairs: list[tuple[np.ndarray, np.ndarray]]) -> bool:
         shared = np.mean([np.mean(a * b) + 2 * np.std(a * b) / np.sqrt(a.size * len(pairs)) for a, b in pairs])
@@ -49,11 +49,15 @@ def relate(
         np.hstack([_detail(window, 1, reach).reshape(stack.colours, -1) for window in windows]) for reach in (3, 19)
     )
     products = fine @ fine.T
+    wide = [band(window, variance, 12) for window, variance in zip(windows, variances, strict=True)]
 
     def alike(a: int, b: int) -> bool:
         """Stains that share less are better denoised apart. A camera that mixes colours shows in their finest noise."""
         mixed = 0.5 < products[a, b] / np.sqrt(products[a, a] * products[b, b] + 1e-300) < 0.999
-        (first, shared), (_, second) = np.mean([np.cov(item[[a, b]].reshape(2, -1), ddof=0) for item in bands], 0)
+        for scale in (bands, wide):  # the finest at which their structure shows through the noise
+            (first, shared), (_, second) = np.mean([np.cov(item[[a, b]].reshape(2, -1), ddof=0) for item in scale], 0)
+            if first * second > 1.7:
+                break
         structure = np.prod([max(power - 1, 0.15 * power) for power in (first, second)]) ** 0.5
         return bool(mixed or (shared > ALIKE * structure and first + second - 2 * shared > COPIES))
 
