@@ -20,7 +20,7 @@ from .model.model import Model
 from .model.posterior import CERTAIN, Posterior
 from .result import Result
 from .sampling.cluster import estimate_on_cluster
-from .sampling.sampler import Sampler
+from .sampling.sampler import Sampler, Trust
 from .settings import FEWEST_SAMPLES, Settings
 from .stacks.canvas import Canvas
 from .stacks.stack import Place, Region, Stack
@@ -105,9 +105,11 @@ class Job:
         passes = self.plan.passes(in_context=bool(channel.relations.axes))
         return min(passes, FEWEST_SAMPLES) if self.control.stop.is_set() else passes
 
-    def _sampler(self, stack: Stack, place: Place, trust: float | None = None) -> Sampler:
+    def _sampler(self, stack: Stack, place: Place, trust: Trust | None = None) -> Sampler:
         channel = self._study.channel(stack, place)
-        trust = self._study.trust(channel, self.model) if trust is None else trust
+        if trust is None:
+            learnt = self._study.trust(channel, self.model)
+            trust = Trust(learnt, 0.0 if self.control.stop.is_set() else self._study.twins(channel, self.model, learnt))
         return Sampler(self.model, channel, trust, self.settings, self._study.reader(channel))
 
     def _train(self, trainer: Trainer, shown: Stack) -> Iterator[Event]:
@@ -145,7 +147,7 @@ class Job:
         began = time.perf_counter()
         last, next_time = self._previewed
         if due or region != last or (began > next_time and not moved_only):
-            tile = self._sampler(stack, region.place, trust).estimate(region, 1)
+            tile = self._sampler(stack, region.place, Trust(trust)).estimate(region, 1)
             self._previewed = region, began + max(5 * (time.perf_counter() - began), 2)
             yield Preview(region, tile.images[0])
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import fft, ndimage
 
+from ..sampling.sampler import Trust
 from ..stacks.axes import WORDS
 from ..stacks.canvas import Images
 from ..survey.channel import Channel
@@ -34,12 +35,13 @@ class Findings:
     column_stripes: float
     context: str  # the axes whose planes informed each other
     trust: float  # the share of what was learnt that is used
+    similar_patches: float  # the share of the estimate that was rebuilt from those
     uncertainty: float  # root mean square
     estimated_gain_db: float
     structure_in_residual: bool
 
 
-def describe_channel(channel: Channel, images: Images, trust: float, total_error: float) -> list[Findings]:
+def describe_channel(channel: Channel, images: Images, trust: Trust, total_error: float) -> list[Findings]:
     """One entry for each colour. `total_error` turns the mean variance into the mean squared error."""
     stack = channel.stack
     regions = channel.regions[:: -(-len(channel.regions) // MOST_REGIONS)]
@@ -85,7 +87,8 @@ def describe_channel(channel: Channel, images: Images, trust: float, total_error
                 row_stripes=float(channel.stripes[colour, 0] ** 0.5),
                 column_stripes=float(channel.stripes[colour, 1] ** 0.5),
                 context=channel.relations.axes + "S" * bool(channel.relations.mixing),
-                trust=trust,
+                trust=trust.learnt,
+                similar_patches=trust.twins,
                 uncertainty=error**0.5,
                 estimated_gain_db=float(10 * np.log10(noise / error / total_error)) if noise > 0 and error > 0 else 0.0,
                 structure_in_residual=left_over,

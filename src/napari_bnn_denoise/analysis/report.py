@@ -76,6 +76,8 @@ class Report:
             how = f"a variational denoising network pretrained on drawn scenes (weights {self.weights_hash})"
             if any(channel.trust for channel in self.channels):
                 how += f" and adapted for {self.steps} self-supervised Bayesian steps"
+            if any(channel.similar_patches for channel in self.channels):
+                how += ", blended with a filter over similar patches"
         if self.settings.estimator != "bayesian":
             how = how.replace("Bayesian", self.settings.estimator.upper())
         return (

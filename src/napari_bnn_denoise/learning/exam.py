@@ -9,19 +9,21 @@ from torch import Tensor, nn
 
 from ..model.networks import VDN, gather
 from ..model.passes import ORIENTATIONS, d_net_pass, examine
+from ..model.twins import rebuild
 from ..survey.noise import noise_kernel
 from .lessons import Lesson
 
 HOLE_HANDICAP = 0.008  # of σ², for each further pixel of a hole
 STEIN_SLACK = 0.005  # of σ²: how far skewed noise and a slightly wrong σ mislead Stein's estimate
 MOSTLY_WRONG = 0.25  # if no more of a change is right, none of it is used
+TWIN_HANDICAP = 0.1  # similar patches help hidden pixels more than seen ones
 NUDGE = 0.3  # of σ
 
 
 class Score(NamedTuple):
-    """Sums over pixels. Of the change that learning made, the share `agreement / change` is right."""
+    """Sums over pixels. Of a change to an estimate, the share `agreement / change` is right."""
 
-    agreement: float  # Σ change · (truth − pretrained estimate), as far as it can be known
+    agreement: float  # Σ change · (truth − the estimate before it), as far as it can be known
     change: float  # Σ change²
     doubt: float  # the variance of `agreement`
 
@@ -50,15 +52,33 @@ def sit_exam(vdn: VDN, learnt: nn.Module, lessons: list[Lesson]) -> Exam:
     return Exam(*(Score(*sums) for sums in np.sum(scores, 0).tolist()))
 
 
+@torch.no_grad()
+def share_of_twins(vdn: VDN, d_net: nn.Module, lessons: list[Lesson], members: list[int]) -> float:
+    """How far to move from the network's estimate towards the one rebuilt from similar patches."""
+    scores = []
+    for lesson in lessons:
+        planes = lesson.planes.without(lesson.held_out()[1])
+        evidence, noise = examine(vdn, planes, lesson.correlation, lesson.noise_share)
+        passes = [d_net_pass(d_net, evidence, orientation) for orientation in ORIENTATIONS[:4]]
+        before, error = (torch.stack(items).mean(0) for items in zip(*passes, strict=True))
+        scores.append(_judge(lesson, before, rebuild(planes, members, before, noise), noise + error))
+    return float(np.clip(np.nan_to_num(Score(*np.sum(scores, 0).tolist()).share(-0.5)) - TWIN_HANDICAP, 0, 1))
+
+
 def _on_hidden(vdn: VDN, learnt: nn.Module, lesson: Lesson) -> Score:
-    centres, hidden = lesson.held_out()
-    evidence, noise = examine(vdn, lesson.planes.without(hidden), lesson.correlation, lesson.noise_share)
+    planes = lesson.planes.without(lesson.held_out()[1])
+    evidence, noise = examine(vdn, planes, lesson.correlation, lesson.noise_share)
     before, error = d_net_pass(vdn.d_net, evidence, ORIENTATIONS[0])
-    after, _ = d_net_pass(learnt, evidence, ORIENTATIONS[0])
+    return _judge(lesson, before, d_net_pass(learnt, evidence, ORIENTATIONS[0])[0], noise + error)
+
+
+def _judge(lesson: Lesson, before: Tensor, after: Tensor, variance: Tensor) -> Score:
+    """Score a change between two estimates that never saw the held-out pixels."""
+    centres, hidden = lesson.held_out()
     scored = centres * lesson.targets
-    weight = scored / (noise + error).sqrt()
+    weight = scored / variance.sqrt()
     change = (after - before) * weight
-    missed = (lesson.answers(lesson.planes.values, evidence.valid, before) - before) * weight
+    missed = (lesson.answers(lesson.planes.values, lesson.planes.without(hidden).valid, before) - before) * weight
     # Skill at filling holes, or noise shared beyond them, could explain this much.
     handicap = scored * HOLE_HANDICAP * (lesson.hole.area - 1)
     return _score(change * missed - handicap, change**2, (change * (missed - change)) ** 2)

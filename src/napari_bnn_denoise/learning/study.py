@@ -15,7 +15,7 @@ from ..model.posterior import Posterior
 from ..settings import Settings
 from ..stacks.stack import Place, Region, Stack
 from ..survey.channel import SIDE, Channel, channel_axes, sample_regions, survey
-from .exam import Exam, sit_exam
+from .exam import Exam, share_of_twins, sit_exam
 from .lessons import Lesson, prepare_lesson
 
 MOST_LESSON_PIXELS, MOST_LESSONS, MOST_CHANNELS = 2**21, 32, 16
@@ -76,6 +76,17 @@ class Study:
         if model.posterior is None or model.posterior.from_paper or model.trust == 0:
             return model.trust
         return min(model.trust, 1.3 * self._exam(channel, model.posterior).trust)
+
+    def twins(self, channel: Channel, model: Model, trust: float) -> float:
+        """The share of similar patches. They know nothing of other planes, or of correlated noise."""
+        if not self.settings.plan.twins or channel.relations.axes:
+            return 0.0
+        lessons = [lesson for _, lesson in self._lessons(channel, EXAM_PIXELS, MOST_EXAM_WINDOWS)]
+        if any(lesson.hole.area > 1 for lesson in lessons):
+            return 0.0
+        learnt = model.posterior.trusted(trust) if model.posterior else None
+        d_net = learnt.network(learnt.mean) if learnt else self.vdn.d_net
+        return share_of_twins(self.vdn, d_net, lessons, channel.component_noise.members)
 
     def _exam(self, channel: Channel, posterior: Posterior) -> Exam:
         """On windows that depend on the channel alone, so that a resumed run decides the same."""

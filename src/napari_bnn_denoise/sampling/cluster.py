@@ -12,7 +12,7 @@ from ..model.model import Model
 from ..settings import Settings
 from ..stacks.stack import Region
 from ..survey.channel import Channel
-from .sampler import Sampler, Tile
+from .sampler import Sampler, Tile, Trust
 
 RUN = 8  # neighbouring planes in one task, which share most of their context
 
@@ -29,7 +29,7 @@ def connect(client: Any) -> contextlib.AbstractContextManager[Any]:
 
 
 def _estimate_run(
-    shared: tuple[Model, Channel, float, Settings], regions: list[Region], samples: int
+    shared: tuple[Model, Channel, Trust, Settings], regions: list[Region], samples: int
 ) -> list[tuple[Region, Tile]]:
     model, channel, trust, settings = shared
     device = choose_device(settings.device)

@@ -12,6 +12,7 @@ from ..model.filters import box, local_mean
 from ..model.model import Model
 from ..model.passes import ORIENTATIONS, d_net_pass
 from ..model.posterior import Posterior
+from ..model.twins import rebuild
 from ..settings import Settings
 from ..stacks.stack import Region
 from ..survey.channel import Channel
@@ -25,6 +26,13 @@ SPARE = 0.3  # of the noise; where the error is larger, the estimate leans on ea
 SMALLEST_RETRY = 128
 
 
+class Trust(NamedTuple):
+    """Shares from 0 to 1."""
+
+    learnt: float  # of what was learnt
+    twins: float = 0.0  # of the estimate from similar patches
+
+
 class Tile(NamedTuple):
     images: np.ndarray  # (denoised, uncertainty, mc_variance, noise_variance), each (colours, rows, columns)
     counts: dict[str, int]  # of invalid, padding, hot and clipped pixels
@@ -33,11 +41,11 @@ class Tile(NamedTuple):
 class Sampler:
     """Estimates any region of one channel. The answer does not depend on which came before."""
 
-    def __init__(self, model: Model, channel: Channel, trust: float, settings: Settings, reader: WindowReader) -> None:
+    def __init__(self, model: Model, channel: Channel, trust: Trust, settings: Settings, reader: WindowReader) -> None:
         self.model, self.channel, self.trust, self.settings = model, channel, trust, settings
         self._reader = reader
         self._correlation = torch.from_numpy(channel.component_noise.correlation).to(reader.device)
-        self._posterior = model.posterior.trusted(trust) if model.posterior and trust > 0 else None
+        self._posterior = model.posterior.trusted(trust.learnt) if model.posterior and trust.learnt > 0 else None
 
     def estimate(self, region: Region, samples: int) -> Tile:
         """A device that runs out of memory gets the region in halves."""
@@ -85,6 +93,10 @@ class Sampler:
         if self._posterior:
             # Learning may move light within a few pixels only. It would otherwise cost small spots 4% of their flux.
             mean = mean - local_mean(mean - first, window.components.valid, 4)
+        if self.trust.twins:
+            rebuilt = rebuild(window.components, self.channel.component_noise.members, mean, noise)
+            # Where the estimate leans on each pixel, the exam's hidden ones say little.
+            mean = mean.lerp(rebuilt, self.trust.twins * (1 - box(error) / noise.clamp_min(1e-30)).clamp_min(0))
         of_learnt, of_samples, _ = self.model.calibration
         answer = Answer(mean, of_learnt * error + of_samples * box(mc_variance), mc_variance, noise)
         if self.channel.relations.mixing:
