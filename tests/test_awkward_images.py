@@ -293,13 +293,6 @@ def test_straight_lines_and_edges_are_not_taken_for_stripes(stripes, turned, ran
     np.testing.assert_allclose(result.denoised.mean(0 if turned else 1), profile, atol=1 + 2 * stripes)
 
 
-def test_fine_texture_at_low_noise_is_mostly_told_from_noise(random):
-    grains = random.normal(size=(256, 256))
-    scene = 100 * ndimage.gaussian_filter(grains, 0.6) * (ndimage.gaussian_filter(grains.T, 15) > 0)
-    noisy = random.normal(scene, 3)
-    assert rms(quick(noisy).denoised - scene) < 1.25 * 3  # the texture's own RMS is over 30
-
-
 @pytest.mark.parametrize("sd", [0.5, 1, 4])
 @pytest.mark.parametrize("photons", [50, 20_000])
 def test_sharp_spots_on_a_black_field_are_neither_hot_nor_padded(sd, photons, random):

@@ -51,6 +51,16 @@ def test_colours_help_but_channels_stay_apart(truth, random):
     assert gain_from_context(noisy, scene, "YXC")[0] == 0
 
 
+def test_stains_that_share_little_are_denoised_apart(truth, random):
+    stains = np.stack([truth[:128, :128], truth[128:, 128:], truth[:128, 128:].T], -1)
+    assert run(random.poisson(stains), preset="instant").report.channels[0].context == ""
+
+
+def test_colours_are_found_alike_under_heavy_noise(truth, random):
+    scene = ndimage.gaussian_filter(truth, 4)[..., None] * [1, 0.9, 0.8]
+    assert gain_from_context(random.normal(scene, 4 * scene.std()), scene, "YXS")[0] > 1
+
+
 def test_colours_of_any_level_are_each_as_good_as_alone(truth, random):
     part, other = truth[:128, :128], truth[128:, 128:]
     scene = np.stack([part + 0.3 * other, 100 * (0.3 * part + other), 3000 * part], -1)
@@ -83,7 +93,7 @@ def test_a_flaw_in_one_colour_does_not_harm_the_others(truth, flaw, random):
     np.testing.assert_array_equal(np.isnan(together.denoised), np.isnan(noisy))
     near = np.s_[38:82, 38:82, ::2]
     assert rms((together.denoised - scene)[near]) < 1.1 * rms((alone.denoised - scene)[near])
-    assert rms(((together.denoised - scene) / together.uncertainty)[near]) < 1.4
+    assert rms((together.denoised - scene)[near] / together.uncertainty[near]) < 1.4
 
 
 def test_an_opaque_alpha_channel_is_not_saturation(truth, random):

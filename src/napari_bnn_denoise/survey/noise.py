@@ -7,7 +7,7 @@ from scipy import ndimage
 
 from ..model.networks import LAGS
 
-BINS = 16
+BINS, LIMIT_BINS = 16, 12
 QUIETEST = 0.05  # of the places of one brightness
 
 
@@ -68,9 +68,9 @@ class NoiseLimit(NamedTuple):
 
 def fit_noise_limit(brightness: np.ndarray, variance: np.ndarray) -> NoiseLimit:
     """A line along the underside of the points."""
-    if brightness.size < 8 * BINS or np.ptp(brightness) == 0:
+    if brightness.size < 10 * LIMIT_BINS or np.ptp(brightness) == 0:
         return NoiseLimit()
-    bins, logs = _bins(brightness, 12, 1.5), np.log(variance)
+    bins, logs = _bins(brightness, LIMIT_BINS, 1.5), np.log(variance)
     x, typical = (np.array([np.median(item[places]) for places in bins]) for item in (brightness, logs))
     if np.ptp(x) == 0:
         return NoiseLimit()

@@ -16,8 +16,7 @@ from .windows import Window
 
 CORNER_RESPONSE = (-4 / 3, -4 / 3, 16 / 9, 1 / 3, 1 / 3, 0, 0)  # of a second difference along both axes, at LAGS
 SCATTER = 1.15  # allows for chance in the energy of some hundred pixels
-FLAT = 1.3  # times the energy that noise alone puts in the middle of the spectrum
-LEAK = 0.35  # the most of a texture's energy there that S-Net takes for noise
+FLAT = 1.2  # times the energy that noise alone puts in the outer band
 LOUD = 2  # times the quietest places of the same brightness; louder ones have little say in the correlation
 LEAST_MARGIN = 1.3
 
@@ -44,9 +43,9 @@ class NoiseProfile(NamedTuple):
         return Reading(gather(planes, found * share, correlation), found * share, share)
 
     def _share(self, window: Window, blocks: "_Blocks") -> Tensor:
-        """Noise above the limit is believed wherever there is too little texture to explain it."""
+        """Noise above the limit is believed unless texture reaches the outer band, and then in proportion."""
         limit = np.stack([limit.at(level) for limit, level in zip(self.limits, blocks.brightness, strict=True)])
-        share = np.maximum(limit / blocks.variance, 1 - LEAK * (blocks.texture - 1)).clip(1e-3, 1)
+        share = np.maximum(limit / blocks.variance, 2 - blocks.texture).clip(1e-3, 1)
         return enlarge(window.planes.values.new_tensor(share[:, None]), GRID)
 
 
@@ -77,19 +76,24 @@ class _Blocks(NamedTuple):
 
     brightness: np.ndarray
     variance: np.ndarray
-    texture: np.ndarray  # the energy in the middle of the spectrum, over what the noise puts there
+    texture: np.ndarray  # the energy in the outer band, over what the noise puts there
     usable: np.ndarray  # false near gaps, clipping and constant patches, which are quieter than the noise
 
     @classmethod
     def of(cls, window: Window, members: list[int], variance: Tensor, correlation: np.ndarray) -> "_Blocks":
         planes, cleaned = _planes(window, members), window.cleaned
-        soft = soften(fill(planes.values, planes.valid, torch.zeros_like(variance)))
-        energy = _pooled((soft - soften(soften(soft))).square())
-        response = np.array([_middle_response(row) for row in correlation])[:, None, None]
+        energy = _pooled(_outer_band(fill(planes.values, planes.valid, torch.zeros_like(variance))).square())
+        response = np.array([_outer_response(row) for row in correlation])[:, None, None]
 
         values = window.planes.values
         lowest = values.masked_fill(window.planes.valid == 0, torch.inf).amin((2, 3), keepdim=True)
-        stuck = (values == lowest) + window.pad(cleaned.clipped) + 0.2 * (_corner(values) == 0) + 1 - planes.valid
+        stuck = (
+            (values == lowest)
+            + window.pad(cleaned.clipped)
+            + box((_corner(values) == 0).float()).floor()
+            + 1
+            - planes.valid
+        )
         brightness, flawed = _pooled(values) * cleaned.unit + cleaned.offset, _pooled(stuck)
         if members:
             brightness[members], flawed[members] = brightness[members].mean(0), flawed[members].max(0)
@@ -144,11 +148,18 @@ def _corner(values: Tensor) -> Tensor:
     return F.pad(values, (1, 1, 1, 1), mode="reflect").diff(2, 2).diff(2, 3) / 6
 
 
-def _middle_response(correlation: np.ndarray) -> float:
-    """The variance of `soften` once less `soften` thrice, under noise of unit variance."""
-    once, thrice = np.array([0, 0, 1, 2, 1, 0, 0]) / 4, np.array([1, 6, 15, 20, 15, 6, 1]) / 64
-    taps = np.outer(once, once) - np.outer(thrice, thrice)
-    return max(float((taps * ndimage.convolve(taps, noise_kernel(correlation), mode="constant")).sum()), 1e-3)
+def _outer_band(values: Tensor) -> Tensor:
+    """Periods of about three pixels: finer than most optics pass, but short of the spectrum's corners."""
+    band = soften(values)
+    for _ in range(3):
+        band = band - soften(band)
+    return band
+
+
+def _outer_response(correlation: np.ndarray) -> float:
+    """The variance of that band under noise of unit variance."""
+    taps = _outer_band(F.pad(torch.ones(1, 1, 1, 1, dtype=torch.float32), (8,) * 4))[0, 0].numpy()
+    return max(float((taps * ndimage.convolve(taps, noise_kernel(correlation))).sum()), 1e-4)
 
 
 def _planes(window: Window, members: list[int]) -> Planes:

@@ -1,0 +1,84 @@
+"""Fine detail must not be taken for noise, nor uneven noise for detail."""
+
+import numpy as np
+import pytest
+from common import draw_lattice, draw_spots, psnr, rms
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy import ndimage
+
+from napari_bnn_denoise import run
+from napari_bnn_denoise.stacks import canvas
+from napari_bnn_denoise.survey.noise import fit_noise_limit
+
+
+def quick(image, axes=None):
+    return run(image, axes, preset="instant")
+
+
+@pytest.mark.parametrize("grain", [0.55, 0.8])
+def test_fine_texture_at_low_noise_is_told_from_noise(grain, random):
+    grains = random.normal(size=(256, 256))
+    scene = 100 * ndimage.gaussian_filter(grains, grain) * (ndimage.gaussian_filter(grains.T, 15) > 0)
+    result = quick(random.normal(scene, 3))
+    assert rms(result.denoised - scene) < 3  # the texture's own RMS is over 20
+    assert np.median(result.noise_variance) ** 0.5 == pytest.approx(3, rel=0.25)
+
+
+@pytest.mark.parametrize(("sd", "count"), [(0.6, 60), (0.8, 60), (0.8, 450), (1.3, 450)])
+@pytest.mark.parametrize("photons", [2000, 200_000])
+def test_a_crowd_of_bright_spots_is_not_noise(sd, count, photons, random):
+    scene = 100 + photons * draw_spots((128, 128), random.uniform(0, 128, (count, 2)), sd)
+    noisy = random.poisson(scene)
+    assert psnr(quick(noisy).denoised, scene) > psnr(noisy, scene) - 0.5
+
+
+@given(gain=st.floats(0, 50), floor=st.floats(1, 100), textured=st.floats(0, 0.8))
+def test_the_noise_limit_follows_the_underside_of_the_points(gain, floor, textured):
+    random = np.random.default_rng(0)
+    brightness = random.uniform(0, 100, 4000)
+    noise = gain * brightness + floor
+    measured = noise * np.where(random.random(4000) < textured, random.uniform(1, 20, 4000), 1)
+    levels = np.array([20, 50, 90, 1000])
+    ratios = fit_noise_limit(brightness, measured).at(levels) / (gain * levels + floor)
+    np.testing.assert_allclose(ratios[:3], 1, atol=0.25)
+    assert ratios[3] > 0.9, "rare bright places may be as noisy as the line allows"
+
+
+def test_noise_that_varies_across_a_textured_field_is_believed(truth, random):
+    sigma = np.where(np.arange(256) < 128, 1.0, 4.0) * np.ones((256, 1))
+    found = quick(random.normal(3 * truth, sigma)).noise_variance ** 0.5 / sigma
+    assert np.quantile(found[:, 144:], 0.1) > 0.8
+
+
+@pytest.mark.parametrize("uneven", ["mosaic", "gain ramp"])
+def test_dense_tissue_may_be_noisier_in_some_tiles_or_planes(uneven, random):
+    tissue = 1000 * np.exp(2 * ndimage.gaussian_filter(random.normal(size=(4, 128, 128)), (0, 2, 2)))
+    exposure = np.ones_like(tissue)
+    dim = np.s_[..., 64:] if uneven == "mosaic" else np.s_[2:]
+    exposure[dim] = 1 / 8
+    result = quick(random.poisson(tissue * exposure) / exposure, "ZYX")
+    assert np.median((result.noise_variance * exposure / tissue)[dim]) == pytest.approx(1, abs=0.2)
+
+
+def test_a_constant_patch_does_not_set_the_noise_of_the_rest(truth, random):
+    noisy = random.normal(10 * truth, 4)
+    marked = noisy.copy()
+    marked[20:100, 20:180] = np.median(noisy)
+    with_patch, without = (quick(image).denoised[128:] - 10 * truth[128:] for image in (marked, noisy))
+    assert rms(with_patch) < 1.03 * rms(without)
+
+
+def test_similar_patches_help_repeating_structure_in_any_tiling(random, monkeypatch):
+    scene = draw_lattice(192)
+    noisy = random.poisson(scene)
+    whole = run(noisy, preset="best", steps=0)
+    assert psnr(whole.denoised, scene) > psnr(run(noisy, steps=0).denoised, scene) + 1
+    assert "similar patches" in whole.report.methods
+    monkeypatch.setattr(canvas, "TILE", 96)
+    assert rms(run(noisy, preset="best", steps=0).denoised - whole.denoised) < 0.2 * rms(whole.denoised - scene)
+
+
+def test_similar_patches_stay_out_of_correlated_noise(random):
+    noisy = draw_lattice(96) + ndimage.gaussian_filter(random.normal(0, 10, (96, 96)), 0.8)
+    assert run(noisy, preset="best", steps=0).report.channels[0].similar_patches == 0
