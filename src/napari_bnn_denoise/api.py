@@ -50,7 +50,7 @@ def run(
     steps
         Overrides the length of learning; 0 is allowed.
     seed
-        The same seed gives the same result on the same machine.
+        The same seed gives the same result on the same CPU. A GPU may round differently from run to run.
     device
         "auto", "cpu", "cuda", "cuda:1" or "mps".
     model

@@ -1,7 +1,8 @@
 """Self-similarity, which a small U-Net lacks: each patch is rebuilt from those that look like it.
 
-The network's estimate guides a Wiener filter on each group's cosines. That guides a ridge regression among the
-group's patches, as in NL-Ridge (Herbreteau and Kervrann 2022). Both take the noise to be white.
+Each step guides the next, starting from the network's estimate: a threshold on each group's cosines, which finds
+what the network missed; a Wiener filter on them (both after Dabov et al. 2007); and a ridge regression among the
+group's patches (Herbreteau and Kervrann 2022). All take the noise to be white.
 """
 
 from collections.abc import Callable
@@ -18,9 +19,11 @@ from .networks import Planes
 SIDE, STRIDE, REACH = 8, 4, 16  # pixels: of a patch, between patches, and of the search
 TWINS = 32
 RAW_SHARE = 0.15  # in the search; on the estimate alone, a smooth patch finds only those that overlap it
-WIENER, RIDGE = 0.4, 0.6  # of the noise; a guide is smoother than the truth, so they ask for less than all
+WIENER, RIDGE = 0.4, 0.7  # of the noise; a guide is smoother than the truth, so they ask for less than all
+THRESHOLD = 2.7  # of σ
 AT_ONCE = 512  # groups
 
+# From groups of raw patches, their guides and σ², to filtered patches and how much noise those keep.
 Filter = Callable[[Tensor, Tensor, Tensor], tuple[Tensor, Tensor]]
 
 
@@ -31,8 +34,9 @@ def rebuild(planes: Planes, members: list[int], estimate: Tensor, noise: Tensor)
     for group in groups:
         corners = _find_twins(estimate[group, 0].lerp(values[group, 0], RAW_SHARE))
         for colour in group:
-            for step in (_wiener, _ridge):
-                rebuilt[colour, 0] = _filter(step, corners, values[colour, 0], rebuilt[colour, 0], noise[colour, 0])
+            guide = rebuilt[colour, 0]
+            for step, share in ((_threshold, 0.5), (_wiener, 1), (_ridge, 1)):
+                guide += share * _change(step, corners, values[colour, 0], guide, noise[colour, 0])
     # Small spots would otherwise lose 3% of their flux.
     return rebuilt - local_mean(rebuilt - estimate, planes.valid, 4)
 
@@ -52,8 +56,8 @@ def _find_twins(images: Tensor) -> Tensor:
     return (rows[:, None] * width + columns).view(-1, 1) + (moves // span - REACH) * width + moves % span - REACH
 
 
-def _filter(step: Filter, corners: Tensor, values: Tensor, guide: Tensor, noise: Tensor) -> Tensor:
-    """Filter each group, and average the patches where they overlap."""
+def _change(step: Filter, corners: Tensor, values: Tensor, guide: Tensor, noise: Tensor) -> Tensor:
+    """From the guide to the filtered groups, whose patches are averaged where they overlap."""
     offsets = torch.arange(SIDE, device=values.device)
     within = (offsets[:, None] * values.shape[1] + offsets).flatten()
     taper = values.new_tensor(np.outer(*[np.kaiser(SIDE, 2)] * 2).ravel())
@@ -66,22 +70,28 @@ def _filter(step: Filter, corners: Tensor, values: Tensor, guide: Tensor, noise:
         weight = (taper / kept_noise).expand_as(raw)
         total.index_add_(0, pixels.flatten(), (weight * (patches + level - guided)).flatten())
         weights.index_add_(0, pixels.flatten(), weight.flatten())
-    return guide + (total / weights).view_as(guide)
+    return (total / weights).view_as(guide)
+
+
+def _threshold(raw: Tensor, _: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
+    return _shrink(raw, raw, lambda power: (power > THRESHOLD**2 * noise).float())
 
 
 def _wiener(raw: Tensor, guide: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
+    return _shrink(raw, guide, lambda power: power / (power + WIENER * noise))
+
+
+def _shrink(raw: Tensor, guide: Tensor, gain_at: Callable[[Tensor], Tensor]) -> tuple[Tensor, Tensor]:
+    """Scale the cosines within and among the patches, by a function of their power in the guide."""
     side, across = (fft.dct(np.eye(size), axis=0, norm="ortho") for size in (SIDE, TWINS))
     within, among = raw.new_tensor(np.kron(side, side)), raw.new_tensor(across)
-    power = (among @ guide @ within.T).square_()
-    gain = power / (power + WIENER * noise)
+    gain = gain_at((among @ guide @ within.T).square_())
     return among.T @ (gain * (among @ raw @ within.T)) @ within, gain.square().sum((1, 2), keepdim=True) + 1
 
 
 def _ridge(raw: Tensor, guide: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
-    products = guide @ guide.mT
-    # The second term keeps the system solvable in float32 where there is next to no noise.
-    ridge = RIDGE * SIDE**2 * noise + 1e-5 * products.amax((1, 2), keepdim=True)
+    products, wanted = guide @ guide.mT, RIDGE * SIDE**2 * noise
+    # Where there is next to no noise, float32 needs a larger ridge, and the guide stands instead.
+    ridge = wanted + 1e-5 * products.amax((1, 2), keepdim=True)
     mixture = torch.linalg.solve(products + ridge * torch.eye(TWINS, device=raw.device), products)
-    return guide + (mixture @ raw - guide) * (RIDGE * SIDE**2 * noise / ridge), mixture.square().sum(
-        2, keepdim=True
-    ) + 0.02
+    return guide.lerp(mixture @ raw, wanted / ridge), mixture.square().sum(2, keepdim=True) + 0.02

@@ -128,7 +128,7 @@ def _vote(windows: list[Window], members: list[int], noises: list[Noise], loud: 
         say = noise.say.cpu().numpy() * np.minimum(loud * quietest / its.variance, 1)[:, None] ** 6 + 1e-30
         votes.append((noise.votes.cpu().numpy() * say).sum((2, 3)))
         says.append(say.sum((2, 3)))
-    return (sum(votes) / sum(says)).astype(np.float32)
+    return (np.sum(votes, 0) / np.sum(says, 0)).astype(np.float32)
 
 
 def _corner_share(planes: Planes, variance: Tensor, correlation: Tensor) -> Tensor:
