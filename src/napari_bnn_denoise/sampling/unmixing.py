@@ -4,7 +4,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from ..model.filters import box
+from ..model.filters import blur, box
 from ..model.model import Model
 from ..model.networks import CONTEXTS, GRID, VDN, Planes, gather
 from ..model.passes import ORIENTATIONS, d_net_pass, s_net_pass
@@ -12,11 +12,11 @@ from ..survey.channel import Channel
 from ..survey.windows import Window
 from .finishing import Answer
 
-HANDICAP = 3  # a colour alone gets only one pass, and the minor components expect more error than they have
+HANDICAP = 1.3  # a logarithm. A colour alone gets only one pass, and minor components expect more error than they have.
 
 
 def unmix(model: Model, channel: Channel, window: Window, answer: Answer) -> Answer:
-    """Each colour is also estimated alone, which takes over where it expects a far smaller error.
+    """Each colour is also estimated alone, which takes over where it meets far less noise and error.
 
     That is beside a gap or a dazzling spot in another colour.
     """
@@ -25,19 +25,22 @@ def unmix(model: Model, channel: Channel, window: Window, answer: Answer) -> Ans
     blotches = torch.zeros_like(noise)
     if mixing.blotchy:
         mean, error, blotches = _remove_blotches(model.vdn, window.components, mixing.members, mean, error, noise)
-    mean, error, mc_variance, blotches = (
-        mixing.join(mean),
-        *(mixing.join(item, 2) for item in (error, mc_variance, blotches)),
-    )
+    mean = mixing.join(mean)
+    error, mc_variance, mixed_noise, blotches = (mixing.join(item, 2) for item in (error, mc_variance, noise, blotches))
 
     evidence, noise, _ = channel.noise.read(model.vdn, window)
     alone, error_alone = d_net_pass(model.vdn.d_net, evidence, ORIENTATIONS[0])
     error_alone = model.calibration.learnt * error_alone + 2 * blotches  # a colour alone keeps them
-    share = torch.sigmoid(6 * (box(error) / box(HANDICAP * error_alone).clamp_min(1e-30)).log())
+    worse = blur(_log_ratio(box(error), box(error_alone)), 4) + _log_ratio(blur(mixed_noise, 2), blur(noise, 2))
+    share = torch.sigmoid(4 * (worse - HANDICAP))
     share = torch.maximum(share, window.planes.valid - window.components.valid)
     return Answer(
         mean.lerp(alone, share), error.lerp(error_alone, share), mc_variance * (1 - share) ** 2, noise + blotches
     )
+
+
+def _log_ratio(above: Tensor, below: Tensor) -> Tensor:
+    return (above.clamp_min(1e-30).log() - below.clamp_min(1e-30).log()).clamp(-5, 5)
 
 
 def _remove_blotches(
