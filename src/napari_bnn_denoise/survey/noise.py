@@ -71,11 +71,13 @@ def fit_noise_limit(brightness: np.ndarray, variance: np.ndarray) -> NoiseLimit:
     if brightness.size < 10 * LIMIT_BINS or np.ptp(brightness) == 0:
         return NoiseLimit()
     bins, logs = _bins(brightness, LIMIT_BINS, 1.5), np.log(variance)
-    x, typical = (np.array([np.median(item[places]) for places in bins]) for item in (brightness, logs))
+    x, low = np.array([np.median(brightness[places]) for places in bins]), np.zeros(len(bins))
     if np.ptp(x) == 0:
         return NoiseLimit()
-    scatter = logs - np.interp(brightness, x, typical)
-    y = line = np.exp(typical + [np.quantile(scatter[places], QUIETEST) for places in bins])
+    for _ in range(2):  # the second time without the slope within each bin
+        scatter = logs - np.interp(brightness, x, low)
+        low += [np.quantile(scatter[places], QUIETEST) for places in bins]
+    y = line = np.exp(low)
     # Levels at which every place has texture lie above the line, and count less.
     for _ in range(8):
         weights = np.where(y > line, 0.15, 1) / line / np.sqrt(0.1 + np.abs(y / line - 1))
