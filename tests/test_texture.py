@@ -25,6 +25,14 @@ def test_fine_texture_at_low_noise_is_told_from_noise(grain, random):
     assert np.median(result.noise_variance) ** 0.5 == pytest.approx(3, rel=0.25)
 
 
+@pytest.mark.parametrize("grain", [1.1, 1.5])
+def test_grain_that_fills_the_field_is_kept_and_blurred_noise_is_not(grain, random):
+    field = ndimage.gaussian_filter(random.normal(size=(192, 192)), grain)
+    scene = 20 * field / field.std()
+    assert rms(quick(random.normal(scene)).denoised - scene) < 1
+    assert grain > 1.1 or rms(quick(scene.round()).denoised) < 0.5 * 20
+
+
 @pytest.mark.parametrize(("sd", "count"), [(0.6, 60), (0.8, 60), (0.8, 450), (1.3, 450)])
 @pytest.mark.parametrize("photons", [2000, 200_000])
 def test_a_crowd_of_bright_spots_is_not_noise(sd, count, photons, random):

@@ -1,8 +1,8 @@
 """Self-similarity, which a small U-Net lacks: each patch is rebuilt from those that look like it.
 
 Each step guides the next, starting from the network's estimate: a threshold on each group's cosines, which finds
-what the network missed; a Wiener filter on them (both after Dabov et al. 2007); and a ridge regression among the
-group's patches (Herbreteau and Kervrann 2022). All take the noise to be white.
+what the network missed; a Wiener filter on them (both as in BM3D); and a ridge regression among the
+group's patches (as in Herbreteau and Kervrann's NL-Ridge). All take the noise to be white.
 """
 
 from collections.abc import Callable

@@ -5,19 +5,18 @@ from typing import NamedTuple
 import numpy as np
 import torch
 import torch.nn.functional as F
-from scipy import ndimage
 from torch import Tensor
 
-from ..model.filters import blur, box, enlarge, fill, soften
+from ..model.filters import box, enlarge
 from ..model.networks import GRID, VDN, Evidence, Noise, Planes, gather
 from ..model.passes import s_net_pass
-from .noise import NoiseLimit, fit_noise_limit, noise_kernel
+from .noise import NoiseLimit, fit_noise_limit
+from .spectrum import corner, corner_share, is_grain, outer_energy, white_variance
 from .windows import Window
 
-CORNER_RESPONSE = (-4 / 3, -4 / 3, 16 / 9, 1 / 3, 1 / 3, 0, 0)  # of a second difference along both axes, at LAGS
-SCATTER = 1.15  # allows for chance in the energy of some hundred pixels
 FLAT = 1.2  # times the energy that noise alone puts in the outer band
 LOUD = 2  # times the quietest places of the same brightness; louder ones have little say in the correlation
+BLURRED = 0.7  # more correlation along both axes than demosaicing or registration leave
 LEAST_MARGIN = 1.3
 
 
@@ -33,12 +32,15 @@ class NoiseProfile(NamedTuple):
     members: list[int]
     correlation: np.ndarray  # (colours, LAGS)
     limits: list[NoiseLimit]
+    grainy: bool = False  # whether what S-Net takes for blurred noise is the specimen, over fainter white noise
 
     def read(self, vdn: VDN, window: Window) -> Reading:
         planes = _planes(window, self.members)
         found = s_net_pass(vdn, planes).variance
         correlation = found.new_tensor(self.correlation)
-        share = _corner_share(planes, found, correlation)
+        share = (
+            (white_variance(planes) / found).clamp(1e-9, 1) if self.grainy else corner_share(planes, found, correlation)
+        )
         share = share * self._share(window, _Blocks.of(window, self.members, found * share, self.correlation))
         return Reading(gather(planes, found * share, correlation), found * share, share)
 
@@ -59,8 +61,11 @@ def profile_noise(
     """
     noises = [s_net_pass(vdn, _planes(window, members)) for window in windows]
     correlation = _vote(windows, members, noises, LOUD * slack)
+    if correlation[:, :2].min() > BLURRED and all(is_grain(_planes(item, members), _step(item)) for item in windows):
+        profile = NoiseProfile(members, 0 * correlation, [NoiseLimit()] * len(correlation), grainy=True)
+        return profile, [window.variance(profile.read(vdn, window).variance) for window in windows]
     variances = [
-        noise.variance * _corner_share(_planes(window, members), noise.variance, noise.votes.new_tensor(correlation))
+        noise.variance * corner_share(_planes(window, members), noise.variance, noise.votes.new_tensor(correlation))
         for window, noise in zip(windows, noises, strict=True)
     ]
     blocks = [_Blocks.of(window, members, item, correlation) for window, item in zip(windows, variances, strict=True)]
@@ -82,15 +87,12 @@ class _Blocks(NamedTuple):
     @classmethod
     def of(cls, window: Window, members: list[int], variance: Tensor, correlation: np.ndarray) -> "_Blocks":
         planes, cleaned = _planes(window, members), window.cleaned
-        energy = _pooled(_outer_band(fill(planes.values, planes.valid, torch.zeros_like(variance))).square())
-        response = np.array([_outer_response(row) for row in correlation])[:, None, None]
-
         values = window.planes.values
         lowest = values.masked_fill(window.planes.valid == 0, torch.inf).amin((2, 3), keepdim=True)
         stuck = (
             (values == lowest)
             + window.pad(cleaned.clipped)
-            + box((_corner(values) == 0).float()).floor()
+            + box((corner(values) == 0).float()).floor()
             + 1
             - planes.valid
         )
@@ -98,7 +100,9 @@ class _Blocks(NamedTuple):
         if members:
             brightness[members], flawed[members] = brightness[members].mean(0), flawed[members].max(0)
         noise = _pooled(variance) + 1e-30
-        return cls(brightness, noise * cleaned.unit**2, energy / response / noise, flawed < 0.1)
+        return cls(
+            brightness, noise * cleaned.unit**2, _pooled(outer_energy(planes, correlation)) / noise, flawed < 0.1
+        )
 
 
 def _by_colour(blocks: list[_Blocks]) -> list[list[np.ndarray]]:
@@ -131,35 +135,9 @@ def _vote(windows: list[Window], members: list[int], noises: list[Noise], loud: 
     return (np.sum(votes, 0) / np.sum(says, 0)).astype(np.float32)
 
 
-def _corner_share(planes: Planes, variance: Tensor, correlation: Tensor) -> Tensor:
-    """Noise reaches the corners of the spectrum, and texture hardly does.
-
-    Strongly correlated noise leaves too little there to tell.
-    """
-    passed = (1 + correlation.clamp_min(0) @ correlation.new_tensor(CORNER_RESPONSE)).view(-1, 1, 1, 1)
-    # Pixels count by their σ, or the black field around a spot would speak for it.
-    whole, sigma = box(planes.valid) > 0.99, variance.sqrt().clamp_min(1e-15)
-    unseen = 0.02 * blur(sigma, GRID)
-    seen = (blur(_corner(planes.values).square() / sigma * whole, GRID) + unseen) / (blur(sigma * whole, GRID) + unseen)
-    return torch.where(passed > 0.6, (SCATTER * seen / passed).clamp(0.1, 1), 1)
-
-
-def _corner(values: Tensor) -> Tensor:
-    return F.pad(values, (1, 1, 1, 1), mode="reflect").diff(2, 2).diff(2, 3) / 6
-
-
-def _outer_band(values: Tensor) -> Tensor:
-    """Periods of about three pixels: finer than most optics pass, but short of the spectrum's corners."""
-    band = soften(values)
-    for _ in range(3):
-        band = band - soften(band)
-    return band
-
-
-def _outer_response(correlation: np.ndarray) -> float:
-    """The variance of that band under noise of unit variance."""
-    taps = _outer_band(F.pad(torch.ones(1, 1, 1, 1, dtype=torch.float32), (8,) * 4))[0, 0].numpy()
-    return max(float((taps * ndimage.convolve(taps, noise_kernel(correlation))).sum()), 1e-4)
+def _step(window: Window) -> float:
+    """The least difference between two of its values."""
+    return float(np.fmin.reduce(np.diff(np.unique(window.cleaned.values[0, ::3, ::3])), initial=np.inf))
 
 
 def _planes(window: Window, members: list[int]) -> Planes:
