@@ -8,7 +8,7 @@ from scipy import integrate, stats
 from napari_bnn_denoise.model.model import SHIPPED, Model
 from napari_bnn_denoise.pretraining import elbo, train
 from napari_bnn_denoise.pretraining.__main__ import main
-from napari_bnn_denoise.pretraining.cameras import expose
+from napari_bnn_denoise.pretraining.cameras import _compress, expose
 from napari_bnn_denoise.pretraining.dice import Dice
 
 CPU = torch.device("cpu")
@@ -90,3 +90,10 @@ def test_shipped_weights_are_small_and_say_what_made_them():
     made = Model.load().pretraining
     assert made["command"].startswith("python -m napari_bnn_denoise.pretraining")
     assert train.Recipe(**made["recipe"]).rounds > 1
+
+
+@given(step=st.floats(1e-3, 1))
+def test_compression_errs_in_proportion_to_its_step(step):
+    planes = 100 * Dice(0, CPU).normal(2, 3, 32, 32)
+    error = _compress(Dice(1, CPU), planes, torch.full((2, 3, 1, 1), step)) - planes
+    assert 12**-0.5 < float(error.std()) / step < 0.9  # the finer cosines have steps up to five times as large

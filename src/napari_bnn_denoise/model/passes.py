@@ -1,15 +1,16 @@
 """One pass of either kind of network over planes, seen in one of eight orientations."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
 
 from .devices import fast_precision
 from .filters import fill, local_mean
-from .networks import GRID, LAGS, VDN, Evidence, Noise, Planes, gather
+from .networks import GRID, LAGS, VDN, Estimate, Evidence, Noise, Planes, gather
 
 TRANSPOSED_LAGS = [LAGS.index(lag[::-1]) for lag in LAGS]
+AT_ONCE = 2**18  # pixels
 
 
 class Orientation(NamedTuple):
@@ -40,9 +41,17 @@ ORIENTATIONS = [
 ]  # fmt: skip
 
 
+def _in_parts(network: nn.Module, batch: Planes | Evidence) -> Any:
+    """Large planes go one by one: the system maps big buffers anew each time, which takes a third longer."""
+    count = max(AT_ONCE // batch[0][0, 0].numel(), 1)
+    parts = [network(batch._make(part)) for part in zip(*(item.split(count) for item in batch), strict=True)]
+    return parts[0] if len(parts) == 1 else parts[0]._make(map(torch.cat, zip(*parts, strict=True)))
+
+
 def s_net_pass(vdn: VDN, planes: Planes) -> Noise:
     with torch.no_grad(), fast_precision(planes.values.device):
-        return vdn.s_net(planes)
+        noise: Noise = _in_parts(vdn.s_net, planes)
+    return noise
 
 
 def examine(vdn: VDN, planes: Planes, correlation: Tensor, share: Tensor) -> tuple[Evidence, Tensor]:
@@ -54,7 +63,7 @@ def examine(vdn: VDN, planes: Planes, correlation: Tensor, share: Tensor) -> tup
 def d_net_pass(d_net: nn.Module, evidence: Evidence, orientation: Orientation) -> tuple[Tensor, Tensor]:
     """The estimate, and the learnt variance of its error."""
     with fast_precision(evidence.maps.device):
-        estimate = d_net(orientation.turn(evidence))
+        estimate: Estimate = _in_parts(d_net, orientation.turn(evidence))
     return orientation.undo(estimate.mean), orientation.undo(estimate.log_error.detach()).exp() * evidence.scale**2
 
 

@@ -38,9 +38,10 @@ class NoiseProfile(NamedTuple):
         planes = _planes(window, self.members)
         found = s_net_pass(vdn, planes).variance
         correlation = found.new_tensor(self.correlation)
-        share = (
-            (white_variance(planes) / found).clamp(1e-9, 1) if self.grainy else corner_share(planes, found, correlation)
-        )
+        if self.grainy:
+            share = (white_variance(planes) / found).clamp(1e-9, 1)
+        else:
+            share = corner_share(planes, found, correlation)
         share = share * self._share(window, _Blocks.of(window, self.members, found * share, self.correlation))
         return Reading(gather(planes, found * share, correlation), found * share, share)
 
@@ -89,20 +90,14 @@ class _Blocks(NamedTuple):
         planes, cleaned = _planes(window, members), window.cleaned
         values = window.planes.values
         lowest = values.masked_fill(window.planes.valid == 0, torch.inf).amin((2, 3), keepdim=True)
-        stuck = (
-            (values == lowest)
-            + window.pad(cleaned.clipped)
-            + box((corner(values) == 0).float()).floor()
-            + 1
-            - planes.valid
-        )
+        constant = box((corner(values) == 0).float()).floor()
+        stuck = (values == lowest) + constant + window.pad(cleaned.clipped) + (1 - planes.valid)
         brightness, flawed = _pooled(values) * cleaned.unit + cleaned.offset, _pooled(stuck)
         if members:
             brightness[members], flawed[members] = brightness[members].mean(0), flawed[members].max(0)
         noise = _pooled(variance) + 1e-30
-        return cls(
-            brightness, noise * cleaned.unit**2, _pooled(outer_energy(planes, correlation)) / noise, flawed < 0.1
-        )
+        texture = _pooled(outer_energy(planes, correlation)) / noise
+        return cls(brightness, noise * cleaned.unit**2, texture, flawed < 0.1)
 
 
 def _by_colour(blocks: list[_Blocks]) -> list[list[np.ndarray]]:
