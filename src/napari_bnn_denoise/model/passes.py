@@ -44,7 +44,7 @@ ORIENTATIONS = [
 def _in_parts(network: nn.Module, batch: Planes | Evidence) -> Any:
     """Large planes go one by one: the system maps big buffers anew each time, which takes a third longer."""
     count = max(AT_ONCE // batch[0][0, 0].numel(), 1)
-    parts = [network(batch._make(part)) for part in zip(*(item.split(count) for item in batch), strict=True)]
+    parts = [network(type(batch)(*part)) for part in zip(*(item.split(count) for item in batch), strict=True)]
     return parts[0] if len(parts) == 1 else parts[0]._make(map(torch.cat, zip(*parts, strict=True)))
 
 
