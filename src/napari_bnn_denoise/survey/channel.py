@@ -21,7 +21,7 @@ SIDE = 512
 PIXELS = 2**20
 MOST_WINDOWS = 16
 SEQUENCES = "TZ"
-PATCHY = 6  # a camera that smooths its pictures leaves this much more noise in some places than in others
+PATCHY = 6  # a camera that smooths its pictures leaves far more noise in some places and frequencies than in others
 
 
 @dataclass(frozen=True, eq=False)

@@ -9,7 +9,8 @@ from .colours import Mixing
 from .noise import shared_area
 from .windows import Relations, Window, WindowReader
 
-ALIKE = 0.45  # the correlation between the structure of two colours
+ALIKE = 0.45  # stains whose structure correlates less are better denoised apart
+JOINS = 0.25  # enough for a further colour, once two are mixed
 COPIES = 0.05  # of the noise; planes that differ by less are the same picture
 
 
@@ -51,21 +52,23 @@ def relate(
     products = fine @ fine.T
     wide = [band(window, variance, 12) for window, variance in zip(windows, variances, strict=True)]
 
-    def alike(a: int, b: int) -> bool:
-        """Stains that share less are better denoised apart. A camera that mixes colours shows in their finest noise."""
-        mixed = 0.5 < products[a, b] / np.sqrt(products[a, a] * products[b, b] + 1e-300) < 0.999
+    def likeness(a: int, b: int) -> float:
+        """The correlation of their structure. A camera that mixes colours shows in their finest noise, too."""
+        if 0.5 < products[a, b] / np.sqrt(products[a, a] * products[b, b] + 1e-300) < 0.999:
+            return 1.0
         for scale in (bands, wide):  # the finest at which their structure shows through the noise
             (first, shared), (_, second) = np.mean([np.cov(item[[a, b]].reshape(2, -1), ddof=0) for item in scale], 0)
             if first * second > 1.7:
                 break
         structure = np.prod([max(power - 1, 0.15 * power) for power in (first, second)]) ** 0.5
-        return bool(mixed or (shared > ALIKE * structure and first + second - 2 * shared > COPIES))
+        return float(shared / structure) if structure and first + second - 2 * shared > COPIES else 0.0
 
-    members = {
-        colour for couple in itertools.combinations(range(stack.colours), 2) if alike(*couple) for colour in couple
-    }
+    couples = {couple: likeness(*couple) for couple in itertools.combinations(range(stack.colours), 2)}
+    if max(couples.values()) < ALIKE:
+        return Relations(kept)
+    members = {colour for couple, alike in couples.items() if alike > JOINS for colour in couple}
     sigmas = np.sqrt(np.mean([variance.mean((1, 2)) for variance in variances], 0))
-    return Relations(kept, Mixing.of(sorted(members), detail, sigmas) if members else None)
+    return Relations(kept, Mixing.of(sorted(members), detail, sigmas))
 
 
 def _detail(window: Window, size: int, reach: int) -> np.ndarray:

@@ -32,6 +32,7 @@ class NoiseProfile(NamedTuple):
     members: list[int]
     correlation: np.ndarray  # (colours, LAGS)
     limits: list[NoiseLimit]
+    slack: float = 1  # how many times louder than its bounds suggest the noise is expected to be
     grainy: bool = False  # whether what S-Net takes for blurred noise is the specimen, over fainter white noise
 
     def read(self, vdn: VDN, window: Window) -> Reading:
@@ -41,7 +42,7 @@ class NoiseProfile(NamedTuple):
         if self.grainy:
             share = (white_variance(planes) / found).clamp(1e-9, 1)
         else:
-            share = corner_share(planes, found, correlation)
+            share = corner_share(planes, found, correlation, self.slack)
         share = share * self._share(window, _Blocks.of(window, self.members, found * share, self.correlation))
         return Reading(gather(planes, found * share, correlation), found * share, share)
 
@@ -58,7 +59,6 @@ def profile_noise(
     """Also returns each window's σ², in the image's units.
 
     Texture only ever adds to S-Net's estimate, so the quietest places of each brightness know best.
-    `slack` says how many times louder than those the noise of others is expected to be.
     """
     noises = [s_net_pass(vdn, _planes(window, members)) for window in windows]
     correlation = _vote(windows, members, noises, LOUD * slack)
@@ -66,11 +66,11 @@ def profile_noise(
         profile = NoiseProfile(members, 0 * correlation, [NoiseLimit()] * len(correlation), grainy=True)
         return profile, [window.variance(profile.read(vdn, window).variance) for window in windows]
     variances = [
-        noise.variance * corner_share(_planes(window, members), noise.variance, noise.votes.new_tensor(correlation))
-        for window, noise in zip(windows, noises, strict=True)
+        found * corner_share(_planes(window, members), found, found.new_tensor(correlation), slack)
+        for window, found in zip(windows, (noise.variance for noise in noises), strict=True)
     ]
     blocks = [_Blocks.of(window, members, item, correlation) for window, item in zip(windows, variances, strict=True)]
-    profile = NoiseProfile(members, correlation, [_limit(*colour).times(slack) for colour in _by_colour(blocks)])
+    profile = NoiseProfile(members, correlation, [_limit(*colour).times(slack) for colour in _by_colour(blocks)], slack)
     return profile, [
         window.variance(variance * profile._share(window, its))
         for window, variance, its in zip(windows, variances, blocks, strict=True)
