@@ -18,11 +18,12 @@ from .scenes import Studio
 
 SEED = 2**40  # beyond the seeds of all rounds
 SIDE = 224
-EXTREME = 0.02  # of the scenes, at either end
+EXTREME = 0.02  # of the scenes, at either end. A black field is so certain that any error there is a large one.
+COVERED = 0.9
 
 
 def calibrate(model: Model, scenes: int, device: torch.device) -> ErrorCalibration:
-    """The weights of the learnt and the Monte Carlo variance under which the errors are likeliest.
+    """The likeliest mix of the learnt and the Monte Carlo variance, scaled so that 90% intervals hold 90% of errors.
 
     Every eighth scene goes through learning, and the others through none.
     """
@@ -40,17 +41,17 @@ def calibrate(model: Model, scenes: int, device: torch.device) -> ErrorCalibrati
         rows.append([item[usable][::7] for item in (error**2, result.uncertainty**2, result.mc_variance)])
     rows = [[item.astype(float) for item in row] for row in rows if row[0].size]
 
-    def fit(ratio: float) -> tuple[float, float, float]:
-        """Scenes at the extremes are left out. A black field is so certain that any error there is a large one."""
+    def surprise(ratio: float) -> float:
+        """How unlikely the errors are if each scene gets its own scale."""
         shapes = [learnt + ratio * spread for _, learnt, spread in rows]
-        scales = [np.mean(np.minimum(row[0] / shape, 50)) for row, shape in zip(rows, shapes, strict=True)]
-        surprises = [
-            np.mean(np.log(scale * shape / row[1])) for scale, shape, row in zip(scales, shapes, rows, strict=True)
-        ]
-        scale = float(stats.trim_mean(scales, EXTREME))
-        return float(stats.trim_mean(surprises, EXTREME)), round(scale, 3), round(scale * ratio, 3)
+        scale = [np.mean(np.minimum(row[0] / shape, 50)) for row, shape in zip(rows, shapes, strict=True)]
+        each = [np.mean(np.log(own * shape / row[1])) for own, shape, row in zip(scale, shapes, rows, strict=True)]
+        return float(stats.trim_mean(each, EXTREME))
 
-    _, of_learnt, of_spread = min(map(fit, np.geomspace(0.25, 32, 15).tolist()))
+    ratio = min(np.geomspace(0.25, 32, 15).tolist(), key=surprise)
+    squares = np.concatenate([error / (learnt + ratio * spread) for error, learnt, spread in rows])
+    scale = float(np.quantile(squares, COVERED) / stats.chi2.ppf(COVERED, 1))
+    of_learnt, of_spread = round(scale, 3), round(scale * ratio, 3)
     # Most pixels lie in flat areas, but most of the error in bright ones, so the total needs its own factor.
     totals = [row[0].sum() / (of_learnt * row[1] + of_spread * row[2]).sum() for row in rows]
     return ErrorCalibration(of_learnt, of_spread, round(float(np.median(totals)), 3))

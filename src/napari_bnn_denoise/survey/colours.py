@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 WEAKER = 0.35  # of the first component's noise variance
+SMOOTHER = 1.15  # times its correlation
 CORRELATED = 0.1
 
 
@@ -29,10 +30,11 @@ class Mixing(NamedTuple):
         return cls(members, directions * np.where(directions.sum(1, keepdims=True) < 0, -1, 1) * weights)
 
     def given(self, variances: np.ndarray, correlation: np.ndarray) -> "Mixing":
-        """Independent colours leave the same noise in every component. Smoothing leaves less, and correlated."""
+        """Independent colours leave the same noise in every component. Smoothing leaves less, or more correlated."""
         first, *others = self.members
-        smoothed = variances[others].max() < WEAKER * variances[first] and correlation[others, :2].mean() > CORRELATED
-        return self._replace(blotchy=bool(smoothed))
+        minor, major = correlation[others, :2].mean(), correlation[first, :2].mean()
+        unlike = variances[others].max() < WEAKER * variances[first] or minor > SMOOTHER * major
+        return self._replace(blotchy=bool(unlike and minor > CORRELATED))
 
     def split(self, colours: np.ndarray) -> np.ndarray:
         """Components from (colours, ...) values. A NaN in one member spreads to all."""
