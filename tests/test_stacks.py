@@ -38,7 +38,8 @@ def test_axes_are_guessed_from_the_shape(shape, axes):
 
 @pytest.mark.parametrize("axes", ["TYX", "ZYX"])
 def test_neighbouring_planes_help(axes, random):
-    truth = samples.draw_cells(128, 10)
+    # Without this faint texture the background is flatter than any real one, and the intervals are too wide.
+    truth = samples.draw_cells(128, 10) * np.exp(0.2 * ndimage.gaussian_filter(random.normal(size=(128, 128)), 1.5))
     gain, result = gain_from_context(random.poisson(truth), truth, axes)
     assert gain > 1.5
     assert 0.82 < coverage(result, truth) < 0.98

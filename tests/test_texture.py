@@ -73,8 +73,10 @@ def test_a_constant_patch_does_not_set_the_noise_of_the_rest(truth, random):
     noisy = random.normal(10 * truth, 4)
     marked = noisy.copy()
     marked[20:100, 20:180] = np.median(noisy)
-    with_patch, without = (quick(image).denoised[128:] - 10 * truth[128:] for image in (marked, noisy))
-    assert rms(with_patch) < 1.03 * rms(without)
+    with_patch, without = quick(marked), quick(noisy)
+    errors = [rms((result.denoised - 10 * truth)[128:]) for result in (with_patch, without)]
+    assert errors[0] < 1.03 * errors[1]
+    assert with_patch.noise_variance[128:].mean() == pytest.approx(16, rel=0.15)
 
 
 def test_similar_patches_help_repeating_structure_in_any_tiling(random, monkeypatch):

@@ -41,6 +41,10 @@ def fit_noise_line(planes: list[np.ndarray], variances: list[np.ndarray]) -> Noi
     level, noise = np.concatenate(levels), np.concatenate(noises)
     if level.size < 4 * BINS:
         return NoiseLine()
+    # A label burnt into the picture has no noise, which nothing brighter than the darkest places can claim.
+    dark = level <= np.quantile(level, 0.1)
+    real = dark | (noise >= 0.05 * np.median(noise[dark]))
+    level, noise = level[real], noise[real]
     bins = _bins(level, BINS, 2)
     x, y = (np.array([item[pixels].mean() for pixels in bins]) for item in (level, noise))
     if np.ptp(x) == 0 or y.min() <= 0:
