@@ -8,6 +8,7 @@ from scipy import integrate, stats
 from napari_bnn_denoise.model.model import SHIPPED, Model
 from napari_bnn_denoise.pretraining import elbo, train
 from napari_bnn_denoise.pretraining.__main__ import main
+from napari_bnn_denoise.pretraining.bayer import develop
 from napari_bnn_denoise.pretraining.cameras import _compress, expose
 from napari_bnn_denoise.pretraining.dice import Dice
 
@@ -60,8 +61,15 @@ def test_cameras_are_unbiased_about_their_truth(photographic):
     assert np.max(np.abs(biases)) < 0.25
 
 
-def test_interrupted_pretraining_ends_with_the_same_weights(tmp_path, monkeypatch):
-    recipe = train.Recipe(rounds=2, steps=3, batch=4, side=32, wide_share=0.5, widths=(32, 32, 32))
+def test_the_colour_camera_is_unbiased_about_its_truth():
+    signal, noise = develop(Dice(0, CPU), torch.linspace(0.05, 1, 64).expand(128, 3, 64, 64))
+    assert signal.isfinite().all()
+    assert abs(float((noise.mean((1, 2, 3)) / noise.std((1, 2, 3))).mean())) < 0.01
+
+
+@pytest.mark.parametrize(("course", "taught"), [("grey", {"s_net", "d_net"}), ("camera", {"camera_net"})])
+def test_interrupted_pretraining_ends_with_the_same_weights(course, taught, tmp_path, monkeypatch):
+    recipe = train.Recipe(course, rounds=2, steps=3, batch=4, side=32, wide_share=0.5, widths=(32, 32, 32))
     straight = train.pretrain(recipe, tmp_path / "straight.pt", CPU).state_dict()
 
     def interrupt(*_):
@@ -74,7 +82,7 @@ def test_interrupted_pretraining_ends_with_the_same_weights(tmp_path, monkeypatc
     halfway = torch.load(tmp_path / "resumed.pt")["weights"]
     resumed = train.pretrain(recipe, tmp_path / "resumed.pt", CPU).state_dict()
     assert all(torch.equal(straight[name], resumed[name]) for name in straight)
-    assert not torch.equal(halfway["d_net.stem.weight"], resumed["d_net.stem.weight"])
+    assert {name.split(".")[0] for name in resumed if not torch.equal(halfway[name], resumed[name])} == taught
 
 
 def test_command_writes_weights_with_their_recipe(tmp_path, short_presets):

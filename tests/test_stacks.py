@@ -73,14 +73,6 @@ def test_colours_of_any_level_are_each_as_good_as_alone(truth, random):
         assert 0.5 < rms(((together.denoised - scene) / together.uncertainty)[..., colour]) < 1.3
 
 
-def test_the_colour_blotches_of_a_camera_are_removed(truth, random):
-    scene = truth[:192, :192, None] * [1, 0.7, 0.4] + truth[64:, 64:, None] * [0, 0.1, 0.3]
-    grey, colours = (ndimage.gaussian_filter(random.normal(0, 6, scene.shape), (sd, sd, 0)) for sd in (0.7, 2))
-    noisy = scene + grey.mean(-1, keepdims=True) + colours - colours.mean(-1, keepdims=True)
-    before, after = (rms(np.diff(image - scene)) for image in (noisy, run(noisy, preset="instant").denoised))
-    assert after < 0.6 * before
-
-
 @pytest.mark.parametrize("flaw", ["gap", "border", "spots"])
 def test_a_flaw_in_one_colour_does_not_harm_the_others(truth, flaw, random):
     scene = 3 * (10 + truth[64:192, 64:192, None]) * [1, 0.7, 0.5]

@@ -69,6 +69,23 @@ def test_dense_tissue_may_be_noisier_in_some_tiles_or_planes(uneven, random):
     assert np.median((result.noise_variance * exposure / tissue)[dim]) == pytest.approx(1, abs=0.2)
 
 
+def test_noisier_planes_do_not_cost_a_quiet_one_its_fine_texture(random):
+    grains = random.normal(size=(4, 160, 160))
+    scene = 50 * ndimage.gaussian_filter(grains, (0, 0.6, 0.6)) * (ndimage.gaussian_filter(grains, (0, 12, 12)) > 0)
+    noisy = random.normal(scene, np.array([2, 2, 8, 16])[:, None, None])
+    assert rms(quick(noisy, "ZYX").denoised[0] - scene[0]) < 1.1 * rms(quick(noisy[0]).denoised - scene[0])
+
+
+@pytest.mark.parametrize("turns", range(4))
+def test_an_odd_row_at_the_edge_is_kept(turns, random):
+    scene = np.zeros((90, 300))
+    scene[0] = -0.6
+    result = quick(random.normal(np.rot90(scene, turns)))
+    rows = np.rot90(result.denoised, -turns).mean(1)
+    assert rows[0] == pytest.approx(-0.6, abs=0.17)
+    assert np.abs(rows[1:]).max() < 0.15
+
+
 def test_a_constant_patch_does_not_set_the_noise_of_the_rest(truth, random):
     noisy = random.normal(10 * truth, 4)
     marked = noisy.copy()

@@ -100,6 +100,13 @@ def test_the_verdict_warns_of_a_pattern_lost_to_the_residual(random):
     assert "Check the residual" in run(random.poisson(faint), preset="instant").report.verdict
 
 
+@pytest.mark.parametrize("peak", [3, 10])
+def test_the_verdict_raises_no_alarm_over_skewed_noise(truth, peak, random):
+    photons = random.poisson(peak * (truth - truth.min()) / np.ptp(truth) + 0.01)
+    multiplied = random.gamma(2 * photons, 0.5)
+    assert "no sign of lost structure" in run(multiplied, preset="instant").report.verdict
+
+
 def test_spots_of_one_sigma_stand_out_nearly_as_under_a_matched_filter(random):
     centres = spot_grid(512, 32, random)
     pattern = draw_spots((512, 512), centres, 1.5)

@@ -80,9 +80,8 @@ class Job:
         """Learn one model from all the stacks."""
         self._check_colours(stacks)
         yield from self._preview(stacks[0], self.model.trust)
-        if self.plan.steps == 0:
+        if self.plan.steps == 0 or not (lessons := self._study.gather_lessons(stacks)):
             return
-        lessons = self._study.gather_lessons(stacks)
         posterior = self.model.posterior or self._first_posterior(stacks[0].colours)
         if self.settings.estimator != "bayesian":
             posterior.rho.fill_(CERTAIN)

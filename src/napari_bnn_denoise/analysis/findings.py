@@ -33,6 +33,7 @@ class Findings:
     correlation: tuple[float, ...]  # at all the lags that S-Net measures
     row_stripes: float  # standard deviation of the offsets that were removed
     column_stripes: float
+    colour_camera: bool  # whether the noise was taken for that of one
     context: str  # the axes whose planes informed each other
     trust: float  # the share of what was learnt that is used
     similar_patches: float  # the share of the estimate that was rebuilt from those
@@ -86,6 +87,7 @@ def describe_channel(channel: Channel, images: Images, trust: Trust, total_error
                 correlation=tuple(correlation.tolist()),
                 row_stripes=float(channel.stripes[colour, 0] ** 0.5),
                 column_stripes=float(channel.stripes[colour, 1] ** 0.5),
+                colour_camera=channel.camera is not None,
                 context=channel.relations.axes + "S" * bool(channel.relations.mixing),
                 trust=trust.learnt,
                 similar_patches=trust.twins,
@@ -116,6 +118,9 @@ def _has_structure(residual: np.ndarray, usable: np.ndarray, correlation: np.nda
     of_noise = max(overlap @ noise_kernel(correlation) @ overlap, 1 / 9)
     if np.mean(ndimage.uniform_filter(residual, 3)[usable] ** 2) > LEFT_OVER * of_noise:
         return True
-    power = np.abs(fft.rfft2(residual)) ** 2
-    strong = power > 1e-3 * power.sum()
+    # σ follows the estimate, which gives skewed noise a slight offset that varies slowly.
+    power = np.abs(fft.rfft2(residual - ndimage.uniform_filter(residual, 31))) ** 2
+    # A period of two pixels is the sensor's own.
+    resolved = np.maximum.outer(np.abs(fft.fftfreq(len(residual))), fft.rfftfreq(residual.shape[1])) < 0.49
+    strong = resolved & (power > 1e-3 * power.sum())
     return bool((strong & (power > SPECTRAL_PEAK * ndimage.uniform_filter(power, 15))).any())

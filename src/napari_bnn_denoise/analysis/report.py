@@ -150,6 +150,8 @@ def _describe(channel: Findings) -> list[str]:
     )
     if channel.row_stripes or channel.column_stripes:
         lines.append(f"Stripes removed: {channel.row_stripes:.3g} in rows, {channel.column_stripes:.3g} in columns")
+    if channel.colour_camera:
+        lines.append("The noise is a colour camera's, so the pretrained networks were used without learning")
     if channel.context:
         lines.append(f"Neighbouring planes used along {' and '.join(channel.context)}")
     residual = "structure is left in the residual" if channel.structure_in_residual else "the residual looks like noise"

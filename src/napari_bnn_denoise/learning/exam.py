@@ -57,7 +57,7 @@ def share_of_twins(vdn: VDN, d_net: nn.Module, lessons: list[Lesson], members: l
     """How far to move from the network's estimate towards the one rebuilt from similar patches."""
     scores = []
     for lesson in lessons:
-        planes = lesson.planes.without(lesson.held_out()[1])
+        planes = lesson.planes.without(lesson.held_out[1])
         evidence, noise = examine(vdn, planes, lesson.correlation, lesson.noise_share)
         passes = [d_net_pass(d_net, evidence, orientation) for orientation in ORIENTATIONS[:4]]
         before, error = (torch.stack(items).mean(0) for items in zip(*passes, strict=True))
@@ -66,7 +66,7 @@ def share_of_twins(vdn: VDN, d_net: nn.Module, lessons: list[Lesson], members: l
 
 
 def _on_hidden(vdn: VDN, learnt: nn.Module, lesson: Lesson) -> Score:
-    planes = lesson.planes.without(lesson.held_out()[1])
+    planes = lesson.planes.without(lesson.held_out[1])
     evidence, noise = examine(vdn, planes, lesson.correlation, lesson.noise_share)
     before, error = d_net_pass(vdn.d_net, evidence, ORIENTATIONS[0])
     return _judge(lesson, before, d_net_pass(learnt, evidence, ORIENTATIONS[0])[0], noise + error)
@@ -74,7 +74,7 @@ def _on_hidden(vdn: VDN, learnt: nn.Module, lesson: Lesson) -> Score:
 
 def _judge(lesson: Lesson, before: Tensor, after: Tensor, variance: Tensor) -> Score:
     """Score a change between two estimates that never saw the held-out pixels."""
-    centres, hidden = lesson.held_out()
+    centres, hidden = lesson.held_out
     scored = centres * lesson.targets
     weight = scored / variance.sqrt()
     change = (after - before) * weight

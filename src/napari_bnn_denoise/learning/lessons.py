@@ -1,5 +1,6 @@
 """Windows made ready to learn from."""
 
+import functools
 from dataclasses import dataclass
 
 import numpy as np
@@ -49,6 +50,7 @@ class Lesson:
         rows, columns = noise[..., :-2, 1:-1] + noise[..., 2:, 1:-1], noise[..., 1:-1, :-2] + noise[..., 1:-1, 2:]
         return values - self.faint_correlation[0] * rows - self.faint_correlation[1] * columns
 
+    @functools.cached_property
     def held_out(self) -> tuple[Tensor, Tensor]:
         """The centres and holes of the test. They ignore the seed, so a saved model meets them again."""
         uniform = torch.rand(self.targets.shape[2:], generator=torch.Generator().manual_seed(0), dtype=torch.float32)

@@ -21,6 +21,7 @@ from .lessons import Lesson, prepare_lesson
 MOST_LESSON_PIXELS, MOST_LESSONS, MOST_CHANNELS = 2**21, 32, 16
 REPEATS = 2.5  # times that learning may meet a pixel of a stack; more windows would take longer than they help
 EXAM_PIXELS, MOST_EXAM_WINDOWS = 2**19, 16
+CAMERA_TWINS = 0.7  # fixed, since hidden pixels cannot judge it
 
 
 class Study:
@@ -31,6 +32,9 @@ class Study:
         self._exams: dict[Channel, Exam] = {}
         # Lessons, previews and tiles of one channel share the planes that were read last.
         self.reader = functools.lru_cache(1)(lambda channel: channel.reader(device))
+        self._exam_lessons = functools.lru_cache(1)(
+            lambda channel: [lesson for _, lesson in self._lessons(channel, EXAM_PIXELS, MOST_EXAM_WINDOWS)]
+        )
 
     def channel(self, stack: Stack, place: Place) -> Channel:
         """The channel that a plane belongs to."""
@@ -44,7 +48,8 @@ class Study:
     def gather_lessons(self, stacks: Sequence[Stack]) -> list[Lesson]:
         """An equal share from each channel, or from a random choice of them if there are many.
 
-        One of several stacks may be unreadable; it fails again when its turn comes to be denoised.
+        One of several stacks may be unreadable; it fails again when its turn comes to be denoised. A colour camera
+        teaches nothing: its noise reaches so far that it gives every hidden pixel away.
         """
         places = [(stack, place) for stack in stacks for place in stack.places(channel_axes(stack))]
         chosen = [places[index] for index in np.random.default_rng(0).permutation(len(places))[:MOST_CHANNELS]]
@@ -53,9 +58,10 @@ class Study:
         for left, (stack, place) in zip(range(len(chosen) - 1, -1, -1), chosen, strict=True):
             try:
                 channel = self.channel(stack, place)
-                self.taught[channel] = self._lessons(channel, pixels // len(chosen), MOST_LESSONS // len(chosen))
+                if not channel.camera:
+                    self.taught[channel] = self._lessons(channel, pixels // len(chosen), MOST_LESSONS // len(chosen))
             except (OSError, ValueError):
-                if len(stacks) == 1 or not (left or self.taught):
+                if len(stacks) == 1 or not (left or self._channels):
                     raise
         return [lesson for group in self.taught.values() for _, lesson in group]
 
@@ -75,13 +81,17 @@ class Study:
         """
         if model.posterior is None or model.posterior.from_paper or model.trust == 0:
             return model.trust
+        if channel.camera:
+            return 0.0
         return min(model.trust, 1.3 * self._exam(channel, model.posterior).trust)
 
     def twins(self, channel: Channel, model: Model, trust: float) -> float:
         """The share of similar patches. They know nothing of other planes, or of correlated noise."""
         if not self.settings.plan.twins or channel.relations.axes:
             return 0.0
-        lessons = [lesson for _, lesson in self._lessons(channel, EXAM_PIXELS, MOST_EXAM_WINDOWS)]
+        if channel.camera:
+            return CAMERA_TWINS
+        lessons = self._exam_lessons(channel)
         if any(lesson.hole.area > 1 for lesson in lessons):
             return 0.0
         learnt = model.posterior.trusted(trust) if model.posterior else None
@@ -91,8 +101,7 @@ class Study:
     def _exam(self, channel: Channel, posterior: Posterior) -> Exam:
         """On windows that depend on the channel alone, so that a resumed run decides the same."""
         if channel not in self._exams:
-            lessons = [lesson for _, lesson in self._lessons(channel, EXAM_PIXELS, MOST_EXAM_WINDOWS)]
-            self._exams[channel] = sit_exam(self.vdn, posterior.network(posterior.mean), lessons)
+            self._exams[channel] = sit_exam(self.vdn, posterior.network(posterior.mean), self._exam_lessons(channel))
         return self._exams[channel]
 
     def _lessons(self, channel: Channel, pixels: int, most: int) -> list[tuple[Region, Lesson]]:

@@ -52,7 +52,7 @@ class Trainer:
         decay = 0.999 if self.plan.from_scratch else 0.99
         self.move_mean, self.move_rho = _Adam(posterior.mean, decay), _Adam(posterior.rho, decay)
         self.targets = [
-            lesson.targets if self.plan.from_scratch else lesson.targets * (1 - lesson.held_out()[1])
+            lesson.targets if self.plan.from_scratch else lesson.targets * (1 - lesson.held_out[1])
             for lesson in lessons
         ]
         self.sizes = [float(targets.sum()) + 1e-3 for targets in self.targets]

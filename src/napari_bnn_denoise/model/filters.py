@@ -36,6 +36,15 @@ def local_mean(image: Tensor, weight: Tensor, block: int) -> Tensor:
     return blur(image * weight, block) / blur(weight, block).clamp_min(1e-6)
 
 
+def keep_flux(refined: Tensor, estimate: Tensor, noise: Tensor, valid: Tensor) -> Tensor:
+    """Near anything that the estimate shows, a refinement may move light within a few pixels only.
+
+    Small spots would otherwise lose 3 or 4% of their flux.
+    """
+    detail = local_mean((estimate - local_mean(estimate, valid, 4)).square(), valid, 4)
+    return refined - local_mean(refined - estimate, valid, 4) * detail / (detail + 0.02 * noise).clamp_min(1e-30)
+
+
 def fine_band(image: Tensor) -> Tensor:
     return image - box(box(image))
 

@@ -4,8 +4,10 @@ Both see only differences divided by a local scale, so they follow any gain and 
 bfloat16 never holds an absolute intensity. Image sides must be multiples of `GRID`.
 """
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
@@ -17,6 +19,7 @@ CONTEXTS = 4
 LAGS = ((0, 1), (1, 0), (1, 1), (0, 2), (2, 0), (0, 3), (3, 0))  # (rows, columns)
 NOISE_WINDOW = 7  # VDN's p
 FLOOR = 0.02  # of the mean size of a plane's finest band
+OPPONENTS = np.array([[1, 1, 1], [1, 0, -1], [1, -2, 1]]) / np.sqrt([[3], [2], [6]])  # brightness and two tints
 
 
 class Planes(NamedTuple):
@@ -34,6 +37,12 @@ class Planes(NamedTuple):
         Hiding them from D-Net alone is not enough: it learns to read them off the local mean and σ.
         """
         return self._replace(valid=self.valid * (1 - hidden))
+
+
+class Colours(NamedTuple):
+    values: Tensor  # (N, 3, H, W), all on one scale
+    valid: Tensor  # (N, 1, H, W)
+    floor: Tensor
 
 
 class Noise(NamedTuple):
@@ -101,6 +110,15 @@ def gather(planes: Planes, noise_variance: Tensor, correlation: Tensor) -> Evide
     return Evidence(maps, torch.cat([3 * correlation, weights], 1))
 
 
+def turn_colours(colours: Tensor, matrix: np.ndarray) -> Tensor:
+    """A matrix product along the second axis, which autocast would round if it were written as one."""
+    return (colours[:, None] * colours.new_tensor(matrix)[..., None, None]).sum(2)
+
+
+def _amplitude(size: Tensor, valid: Tensor) -> Tensor:
+    return local_mean(size, valid, 4) + 0.25 * local_mean(size, valid, GRID)
+
+
 def _conv(inputs: int, outputs: int, size: int = 3, stride: int = 1) -> nn.Conv2d:
     return nn.Conv2d(inputs, outputs, size, stride, padding=(size - 1) // 2)
 
@@ -134,8 +152,7 @@ class SNet(nn.Module):
     def forward(self, planes: Planes) -> Noise:
         values, base = centre(planes)
         fine = fine_band(values)
-        size = fine.abs()
-        amplitude = local_mean(size, planes.valid, 4) + 0.25 * local_mean(size, planes.valid, GRID) + planes.floor
+        amplitude = _amplitude(fine.abs(), planes.valid) + planes.floor
         bands = [compress(fine / amplitude, 4), compress((values - base) / amplitude, 4) / 2]
         top = self.fine(_fold([*bands, 1 - planes.valid])).relu_()
         middle = self.middle(self.down(top))
@@ -152,45 +169,89 @@ class SNet(nn.Module):
         return Noise(alpha, log_variance + torch.log1p(alpha), votes[:, 1:] / 4, say)
 
 
-class DNet(nn.Module):
+class UNet(nn.Module):
     """A residual U-Net at a half, a quarter and an eighth of the resolution."""
 
-    def __init__(self, widths: tuple[int, int, int] = (48, 64, 96)) -> None:
+    def __init__(self, inputs: int, outputs: int, widths: tuple[int, int, int]) -> None:
         super().__init__()
         top, middle, low = self.widths = widths
-        self.traits = nn.Linear(len(LAGS) + CONTEXTS, top + middle + low)
-        self.stem = _conv(4 * (4 + CONTEXTS), top)
+        self.stem = _conv(4 * inputs, top)
         self.enter_top, self.leave_top = _Residual(top), _Residual(top)
         self.enter_middle, self.leave_middle = _Residual(middle), _Residual(middle)
         self.bottom = nn.Sequential(_Residual(low), _Residual(low))
         self.to_middle, self.to_low = _conv(top, middle, 2, 2), _conv(middle, low, 2, 2)
         self.from_low, self.from_middle = _conv(low, middle, 1), _conv(middle, top, 1)
-        self.head = _conv(top, 3 * 4 + 2)
+        self.head = _conv(top, outputs)
+
+    def outputs(self, inputs: list[Tensor], offsets: Sequence[Tensor | float] = (0, 0, 0)) -> Tensor:
+        """At half the resolution. Each level's features start from one of the `offsets`."""
+        top = self.enter_top(self.stem(_fold(inputs)).add_(offsets[0]))
+        middle = self.enter_middle(self.to_middle(top).add_(offsets[1]))
+        low = self.bottom(self.to_low(middle).add_(offsets[2]))
+        middle = self.leave_middle(middle + F.interpolate(self.from_low(low), scale_factor=2))
+        top = self.leave_top(top + F.interpolate(self.from_middle(middle), scale_factor=2))
+        return self.head(top).float().contiguous()
+
+
+def _cleaned(values: Tensor, fine: Tensor, step: Tensor, gate: Tensor, softness: Tensor) -> Tensor:
+    # The gate drops the finest band exactly, however far a lone photon towers over σ.
+    mean = values + step - gate.sigmoid() * fine
+    # Four pixels come from four sets of weights. In smooth places their disagreement would show.
+    return torch.lerp(mean, soften(mean), softness.sigmoid())
+
+
+class DNet(UNet):
+    def __init__(self, widths: tuple[int, int, int] = (48, 64, 96)) -> None:
+        super().__init__(4 + CONTEXTS, 3 * 4 + 2, widths)
+        self.traits = nn.Linear(len(LAGS) + CONTEXTS, sum(widths))
 
     def forward(self, evidence: Evidence) -> Estimate:
         values, valid, base, scale, slope, offsets = evidence.maps.split([1] * 5 + [CONTEXTS], 1)
         fine = fine_band(values)
         wide = compress((values - base) / scale, 6) / 2
         inputs = [compress(fine / scale, 6), wide, 1 - valid, 2 * slope, compress(offsets / scale, 4) / 2]
-
-        for_top, for_middle, for_low = self.traits(evidence.traits)[..., None, None].split(self.widths, 1)
-        top = self.enter_top(self.stem(_fold(inputs)) + for_top)
-        middle = self.enter_middle(self.to_middle(top) + for_middle)
-        low = self.bottom(self.to_low(middle) + for_low)
-        middle = self.leave_middle(middle + F.interpolate(self.from_low(low), scale_factor=2))
-        top = self.leave_top(top + F.interpolate(self.from_middle(middle), scale_factor=2))
-        outputs = self.head(top).float().contiguous()
+        outputs = self.outputs(inputs, self.traits(evidence.traits)[..., None, None].split(self.widths, 1))
         step, gate, log_error = F.pixel_shuffle(outputs[:, :-2], 2).chunk(3, 1)
         log_latent, softness = F.interpolate(outputs[:, -2:], scale_factor=2).chunk(2, 1)
-
-        # The gate drops the finest band exactly, however far a lone photon towers over σ.
-        mean = values + scale * step - gate.sigmoid() * fine
-        # Four pixels come from four sets of weights. In smooth places their disagreement would show.
-        mean = torch.lerp(mean, soften(mean), softness.sigmoid())
+        mean = _cleaned(values, fine, scale * step, gate, softness)
         return Estimate(mean, (2 * log_error - 2).clamp(-10, 10), log_latent.clamp(-5, 5))
+
+
+class CameraEstimate(NamedTuple):
+    mean: Tensor  # red, green and blue
+    error: Tensor  # their variances
+    noise: Tensor  # σ² of the three colours, then of the three OPPONENTS
+    camera: Tensor  # for each 2 × 2 pixels, the log odds that a colour camera made the noise
+    votes: Tensor  # and the noise's correlation at LAGS: in a typical colour, then in the brightness
+
+
+class CameraNet(UNet):
+    """Sees red, green and blue at once, and finds the noise itself.
+
+    A colour camera gives its noise the grain of fine texture. But noise has colour where texture has hardly any.
+    """
+
+    def __init__(self) -> None:
+        super().__init__(8, 6 * 4 + 13 + 2 * len(LAGS), (64, 80, 112))
+
+    def forward(self, colours: Colours) -> CameraEstimate:
+        valid = colours.valid
+        values = turn_colours(colours.values, OPPONENTS)
+        base = local_mean(values, valid, GRID)
+        values = fill(values, valid.expand_as(values), base)
+        fine = fine_band(values)
+        scale = _amplitude(fine.abs().sum(1, keepdim=True) / 2, valid) + colours.floor
+        bands = torch.stack([compress(fine / scale, 6), compress((values - base) / scale, 6) / 2], 2).flatten(1, 2)
+        outputs = self.outputs([bands[:, :2], 1 - valid, 2 * torch.log(scale / blur(scale, GRID)), bands[:, 2:]])
+        of_pixels, of_blocks, odds, votes = outputs.split([6 * 4, 12, 1, 2 * len(LAGS)], 1)
+        step, gate = F.pixel_shuffle(of_pixels, 2).unflatten(1, (3, 2)).unbind(2)
+        softness, logs = F.interpolate(of_blocks, scale_factor=2).split([3, 9], 1)
+        mean = _cleaned(values, fine, scale * step, gate, softness - 1)
+        error, noise = ((2 * logs - 1).clamp(-14, 6).exp() * scale**2).split([3, 6], 1)
+        return CameraEstimate(turn_colours(mean, OPPONENTS.T), error, noise, 2 * odds, votes / 4)
 
 
 class VDN(nn.Module):
     def __init__(self, widths: tuple[int, int, int] = (48, 64, 96)) -> None:
         super().__init__()
-        self.s_net, self.d_net = SNet(), DNet(widths)
+        self.s_net, self.d_net, self.camera_net = SNet(), DNet(widths), CameraNet()

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from .devices import fast_precision
 from .filters import fill, local_mean
-from .networks import GRID, LAGS, VDN, Estimate, Evidence, Noise, Planes, gather
+from .networks import GRID, LAGS, VDN, CameraEstimate, Colours, Estimate, Evidence, Noise, Planes, gather
 
 TRANSPOSED_LAGS = [LAGS.index(lag[::-1]) for lag in LAGS]
 AT_ONCE = 2**18  # pixels
@@ -65,6 +65,13 @@ def d_net_pass(d_net: nn.Module, evidence: Evidence, orientation: Orientation) -
     with fast_precision(evidence.maps.device):
         estimate: Estimate = _in_parts(d_net, orientation.turn(evidence))
     return orientation.undo(estimate.mean), orientation.undo(estimate.log_error.detach()).exp() * evidence.scale**2
+
+
+def camera_pass(vdn: VDN, colours: Colours, orientation: Orientation) -> CameraEstimate:
+    """Each map comes back as planes are held: (N, 1, H, W), with N for colours."""
+    with torch.no_grad(), fast_precision(colours.values.device):
+        estimate = vdn.camera_net(Colours(*map(orientation.apply, colours)))
+    return CameraEstimate(*(orientation.undo(item).transpose(0, 1) for item in estimate))
 
 
 def paper_pass(network: nn.Module, planes: Planes, black: Tensor, white: Tensor) -> Tensor:

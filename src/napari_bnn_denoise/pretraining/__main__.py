@@ -27,7 +27,6 @@ def main(argv: Sequence[str]) -> None:
     )
     parser.add_argument("--output", type=Path, default=SHIPPED, help="the weights' file")
     parser.add_argument("--device", default="auto", help="cpu or cuda")
-    parser.add_argument("--compile", action="store_true", help="use torch.compile")
     parser.add_argument("--calibration-scenes", type=int, default=160, help="how many scenes calibrate the uncertainty")
     options = parser.parse_args(argv)
     options.widths = tuple(options.widths)
@@ -36,7 +35,7 @@ def main(argv: Sequence[str]) -> None:
     logging.basicConfig(level=logging.INFO, format="%(message)s")
     device = choose_device(options.device)
     options.checkpoint.parent.mkdir(parents=True, exist_ok=True)
-    vdn = pretrain(recipe, options.checkpoint, device, compiled=options.compile).requires_grad_(False)
+    vdn = pretrain(recipe, options.checkpoint, device).requires_grad_(False)
     command = shlex.join(["python", "-m", __package__, *argv])
     model = Model(
         vdn, {"command": command, "recipe": asdict(recipe), "device": device.type, "torch": str(torch.__version__)}

@@ -7,6 +7,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from ..model.filters import blur
+from ..model.networks import OPPONENTS, turn_colours
+from .bayer import develop
 from .dice import Dice
 from .specimens import filtered, frequencies, gaussian_transfer
 
@@ -53,6 +56,36 @@ def expose(dice: Dice, scene: Tensor, frames: Tensor, photographic: bool) -> Exp
     step = typical * dice.log_uniform(0.1, 1.5, *each) / frames
     noisy = torch.lerp(noisy, (noisy / step).round() * step, dice.chance(0.25, *each) * may_clip_low)
     return _clip(dice, Exposure(noisy, signal[:, :1]), variance.sqrt(), may_clip_low)
+
+
+def expose_colours(dice: Dice, scene: Tensor, photographic: bool, mosaic: bool) -> Exposure:
+    """Record three colours: through a colour camera's mosaic, or each on its own."""
+    count, _, side, _ = scene.shape
+    each = (count, 1, 1, 1)
+    if mosaic:
+        signal, noise = develop(dice, scene)
+    else:
+        signal, noise, *_ = (_additive if photographic else _photons)(dice, scene, scene.new_ones(each))
+        noise = noise * torch.exp(0.25 * dice.chance(0.25, *each) * dice.normal(count, 3, 1, 1))
+        if dice.toss(0.1):
+            transfer = _crosstalk(dice, count, side, scene.new_ones(each))
+            signal, noise = filtered(signal, transfer), filtered(noise, transfer)
+        # A composite shows one to three channels, each in a colour of the viewer's choice.
+        shown = torch.arange(3, device=dice.device)[:, None, None] <= dice.integers(3, count, 1, 1, 1, 1)
+        palette = dice.uniform(-0.7, 2, count, 3, 3, 1, 1).clamp(0.01, 1) * shown
+        composite = dice.chance(0.04 if photographic else 0.4, *each)
+        gains = torch.exp(dice.chance(0.15, *each) * dice.normal(count, 3, 1, 1))
+        signal, noise = (gains * item.lerp((palette * item[:, None]).sum(2), composite) for item in (signal, noise))
+    noisy, typical = signal + noise, noise.std((1, 2, 3), keepdim=True)
+    if mosaic and dice.toss(0.65):
+        coarser = dice.log_uniform(1, 2.7, *each)  # for the tints
+        step = typical * dice.log_uniform(0.08, 1.5, *each) * torch.cat([coarser**0, coarser, coarser], 1)
+        noisy = turn_colours(_compress(dice, turn_colours(noisy, OPPONENTS), step), OPPONENTS.T)
+    step = typical * dice.log_uniform(0.08, 1.5, *each) + 1e-9
+    noisy = torch.lerp(noisy, (noisy / step).round() * step, dice.chance(0.7 if mosaic else 0.2, *each))
+    planes = [item.flatten(0, 1)[:, None] for item in (noisy, signal, blur(noise.square(), 4).sqrt() + 1e-6)]
+    clipped = _clip(dice, Exposure(*planes[:2]), planes[2], scene.new_tensor(float(mosaic or photographic)))
+    return Exposure(*(item.view_as(scene) for item in clipped))
 
 
 def _photons(dice: Dice, scene: Tensor, frames: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:

@@ -3,10 +3,12 @@
 import math
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
-from ..model.networks import NOISE_WINDOW, VDN, gather
-from .examples import Examples
+from ..model.networks import NOISE_WINDOW, OPPONENTS, VDN, gather, turn_colours
+from .dice import Dice
+from .examples import ColourExamples, Examples, draw_jitter, draw_masks
 
 PRIOR_SHAPE = NOISE_WINDOW**2 / 2 - 1
 TIGHTNESS = 0.01  # ε₀² over an example's mean squared error
@@ -37,15 +39,16 @@ def noise_divergence(alpha: Tensor, log_beta: Tensor, local_noise: Tensor) -> Te
     )
 
 
-def pretraining_loss(vdn: VDN, batch: Examples, hidden: Tensor, jitter: Tensor) -> tuple[Tensor, Tensor]:
+def grey_loss(vdn: VDN, batch: Examples, dice: Dice) -> tuple[Tensor, Tensor]:
     """The negative ELBO, plus likelihoods for the error variance and the noise's correlation.
 
     Also returns figures to watch: the error in dB of σ², and the other losses.
     """
+    hidden = draw_masks(dice, len(batch.values), batch.values.shape[3])
     planes = batch.planes.without(hidden)
     noise = vdn.s_net(planes)
     # A whole image gives a better estimate than a crop, but one with errors of its own.
-    hint = torch.lerp(noise.correlation.detach(), batch.correlation, 0.3) + jitter
+    hint = torch.lerp(noise.correlation.detach(), batch.correlation, 0.3) + draw_jitter(dice, batch.correlation)
     evidence = gather(planes, noise.variance.detach(), hint)
     estimate = vdn.d_net(evidence)
 
@@ -70,3 +73,23 @@ def pretraining_loss(vdn: VDN, batch: Examples, hidden: Tensor, jitter: Tensor) 
     loss = (losses / (losses.detach() / OUTLIER).clamp_min(1)).mean() + 30 * correlation_term
     figures = [10 * mean_error.log10().mean(), noise_term.mean(), error_term.mean(), correlation_term]
     return loss, torch.stack(figures).detach()
+
+
+def camera_loss(vdn: VDN, batch: ColourExamples, _: Dice) -> tuple[Tensor, Tensor]:
+    """Each example's error in dB, plus likelihoods for its variance, for the noise's, and for the kind of noise."""
+    estimate = vdn.camera_net(batch.colours)
+
+    def average(term: Tensor) -> Tensor:
+        return (term * batch.valid).mean((1, 2, 3))
+
+    def surprise(squares: Tensor, variance: Tensor) -> Tensor:
+        return average(variance.log() + 30 * torch.log1p((squares.detach() + 1e-4) / variance / 30)).mean()
+
+    error, noise = (estimate.mean - batch.truth).square(), batch.values - batch.truth
+    image_term = (average(error) + 0.01).log().mean()
+    noise_term = surprise(torch.cat([noise, turn_colours(noise, OPPONENTS)], 1).square(), estimate.noise)
+    error_term = surprise(error, estimate.error)
+    camera_term = F.binary_cross_entropy_with_logits(estimate.camera, batch.camera.expand_as(estimate.camera))
+    correlation_term = (estimate.votes.mean((2, 3)) - batch.correlation).square().add(1e-3).sqrt().mean()
+    loss = 50 * image_term + 4 * noise_term + 4 * error_term + 2 * camera_term + 20 * correlation_term
+    return loss, torch.stack([10 / math.log(10) * image_term, noise_term, error_term, camera_term]).detach()

@@ -8,8 +8,8 @@ from torch import Tensor
 
 from ..model.filters import box
 from ..model.masks import Hole, hide
-from ..model.networks import CONTEXTS, LAGS, NOISE_WINDOW, Planes, amplitude_floor
-from .cameras import expose
+from ..model.networks import CONTEXTS, LAGS, NOISE_WINDOW, Colours, Planes, amplitude_floor
+from .cameras import expose, expose_colours
 from .dice import Dice
 from .scenes import MARGIN, Studio
 
@@ -30,10 +30,18 @@ class Examples(NamedTuple):
     def planes(self) -> Planes:
         return Planes(*self[:5])
 
-    def pick(self, index: Tensor, dice: Dice) -> "Examples":
-        """A batch, flipped at random."""
-        flips = [axis for axis in (2, 3) if dice.toss(0.5)]
-        return Examples(*(item[index].flip(flips) if item.ndim == 4 else item[index] for item in self))
+
+class ColourExamples(NamedTuple):
+    values: Tensor
+    valid: Tensor
+    floor: Tensor
+    truth: Tensor
+    camera: Tensor  # 1 or 0
+    correlation: Tensor  # of the colours, then of the brightness
+
+    @property
+    def colours(self) -> Colours:
+        return Colours(*self[:3])
 
 
 def draw_examples(studio: Studio, count: int, side: int) -> Examples:
@@ -61,6 +69,21 @@ def draw_examples(studio: Studio, count: int, side: int) -> Examples:
     floor = amplitude_floor(values, torch.ones_like(values)) + 1e-3
     return Examples(
         values, _validity(dice, count, side), context, counts, floor, truth, _local_noise(noise), _correlation(noise)
+    )
+
+
+def draw_colour_examples(studio: Studio, count: int, side: int) -> ColourExamples:
+    dice = studio.dice
+    photographic, mosaic = dice.toss(0.78), dice.toss(0.8)
+    exposure = expose_colours(dice, studio.draw_colours(count, side + 2 * MARGIN, photographic), photographic, mosaic)
+    noisy, truth = (item[..., MARGIN:-MARGIN, MARGIN:-MARGIN] for item in exposure)
+    unit = (noisy - truth).std((1, 2, 3), keepdim=True).clamp_min(1e-4)
+    noisy, truth, green = noisy / unit, truth / unit, noisy[:, 1:2] / unit
+    floor = amplitude_floor(green, torch.ones_like(green)) + 1e-3
+    of_colours = _correlation(noisy - truth)
+    correlation = torch.cat([of_colours, _correlation((noisy - truth).sum(1, keepdim=True))], 1)
+    return ColourExamples(
+        noisy, _validity(dice, count, side), floor, truth, torch.full_like(floor, mosaic), correlation
     )
 
 

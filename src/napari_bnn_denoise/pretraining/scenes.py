@@ -6,6 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from ..model.networks import OPPONENTS, turn_colours
 from . import specimens
 from .dice import Dice
 from .specimens import SIDE, filtered, frequencies, gaussian_transfer, sharpening_transfer
@@ -19,7 +20,8 @@ class Studio:
     def __init__(self, dice: Dice, stains: int = 110, photographs: int = 24) -> None:
         self.dice = dice
         self.stains = torch.stack([specimens.stain(dice, kind) for kind in range(stains)])
-        self.photographs, self.tints = torch.stack([specimens.dead_leaves(dice) for _ in range(photographs)], 1)
+        self.leaves = torch.stack([specimens.dead_leaves(dice) for _ in range(photographs)])
+        self.photographs = self.leaves[:, 0]
 
     def draw(self, count: int, side: int, contexts: int, photographic: bool) -> Tensor:
         """(count, 1 + contexts, side, side) brightness of about 0 to 1; the first plane is the target."""
@@ -32,7 +34,7 @@ class Studio:
             scene = self._change(scene, bank, photographic)
         if photographic:
             scene = filtered(self._beams(scene, 1), self._lens(count, side))
-            return scene + self._rulings(count, side, 0.3) + self._roughness(count, side)
+            return scene + self._rulings(count, side, 0.3) + self._roughness(count, side, 0.35)
         empty = dice.chance(0.05, *each)
         scene = scene * (1 - empty) + self._rare_spots(count, side, contexts, empty)
         glow = dice.log_uniform(1e-3, 0.1, *each) + dice.chance(0.4, *each) * dice.log_uniform(0.05, 2, *each)
@@ -46,12 +48,39 @@ class Studio:
     def draw_tints(self, count: int, side: int) -> Tensor:
         """(count, 2, side, side): a colour difference of a photograph, and the brightness that guides it."""
         dice, each = self.dice, (count, 1, 1, 1)
-        scene = self._view(torch.stack([self.tints, self.photographs], 1), count, side, 0, True)
+        scene = self._view(self.leaves[:, [1, 0]], count, side, 0, True)
         scene = self._beams(scene, 2)
         scene[:, :1] = 0.5 + (scene[:, :1] - 0.5) * dice.log_uniform(0.02, 0.8, *each)
         smear = F.pad(dice.chance(0.6, *each) * dice.uniform(0, 1.3, *each), (0, 0, 0, 0, 0, 1))
         scene = filtered(scene, self._lens(count, side) * gaussian_transfer(side, smear, dice.device))
         return scene + self._rulings(count, side, 0.2) * dice.uniform(-1, 1, count, 2, 1, 1)
+
+    def draw_colours(self, count: int, side: int, photographic: bool) -> Tensor:
+        """(count, 3, side, side): red, green and blue of about 0 to 1."""
+        dice, each = self.dice, (count, 1, 1, 1)
+        if not photographic:
+            return self._dyed(count, side)
+        leaves = self._beams(self._view(self.leaves, count, side, 0, True), 3)
+        rough = self._roughness(count, side, 0.7) * dice.log_uniform(0.7, 2.5, *each)
+        light = leaves[:, :1] + rough + self._view(self.stains, count, side, 0, False) * 0.3 * dice.chance(0.15, *each)
+        light = (0.5 + (light - 0.5) * dice.log_uniform(0.4, 1.5, *each) + dice.uniform(-0.3, 0.25, *each)).abs()
+        speckle = (rough * dice.normal(count, 2, 1, 1) + rough.mT * dice.normal(count, 2, 1, 1)) * 0.5
+        vivid = dice.log_uniform(0.05, 1.2, *each) * dice.log_uniform(0.3, 1, count, 2, 1, 1)
+        cast = dice.normal(count, 2, 1, 1) * dice.log_uniform(0.03, 0.5, *each)
+        hues = (leaves[:, 1:] - 0.5 + speckle) * vivid + cast
+        # Shade darkens a surface and its tint alike.
+        tints = hues * torch.lerp(torch.ones_like(light), 2 * light, dice.uniform(0, 1.5, *each).clamp_max(1))
+        smear = dice.chance(0.6, *each) * dice.uniform(0, 1.3, *each)
+        tints = filtered(tints, gaussian_transfer(side, smear, dice.device))
+        scene = filtered(turn_colours(torch.cat([3**0.5 * light, tints], 1), OPPONENTS.T), self._lens(count, side))
+        return (scene + self._rulings(count, side, 0.3) * (1 + 0.3 * dice.normal(count, 3, 1, 1))).clamp_min(0.005)
+
+    def _dyed(self, count: int, side: int) -> Tensor:
+        """Two dyes that glow, or that absorb as in a tissue section."""
+        dice, each = self.dice, (count, 1, 1, 1)
+        colours = dice.uniform(0.15, 1, 2, count, 3, 1, 1) ** 2 * dice.log_uniform(0.2, 1.5, 2, *each)
+        dyes = (torch.stack([self.draw(count, side, 0, False) for _ in colours]) * colours).sum(0)
+        return torch.lerp(dyes, 0.9 * torch.exp(-2 * dyes) + 0.01, dice.chance(0.5, *each))
 
     def _view(self, bank: Tensor, count: int, side: int, contexts: int, photographic: bool) -> Tensor:
         """Sample random specimens. In the contexts they have drifted and deformed."""
@@ -134,7 +163,7 @@ class Studio:
             scene = torch.lerp(scene, painted, shown * (1 - across.clamp(0, 1) * dice.chance(0.6, *each)))
         return scene
 
-    def _roughness(self, count: int, side: int) -> Tensor:
+    def _roughness(self, count: int, side: int, chance: float) -> Tensor:
         """Patches of texture as fine as a pixel. Unlike noise, it comes and goes, and is stronger at coarser scales."""
         dice, each = self.dice, (count, 1, 1, 1)
         radius = torch.hypot(*frequencies(side, dice.device))
@@ -148,7 +177,7 @@ class Studio:
             / grains.std((1, 2, 3), keepdim=True)
             * patches
             * dice.log_uniform(0.03, 0.7, *each)
-            * dice.chance(0.35, *each)
+            * dice.chance(chance, *each)
         )
 
     def _rulings(self, count: int, side: int, chance: float) -> Tensor:

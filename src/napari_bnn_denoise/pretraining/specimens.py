@@ -175,30 +175,29 @@ def clouds(dice: Dice) -> Tensor:
 
 
 def dead_leaves(dice: Dice) -> Tensor:
-    """Overlapping textured shapes and strokes, as sharp as a photograph: their brightness and their tint."""
-
-    def colour(brightness: Tensor, tint: Tensor | float) -> Tensor:
-        return torch.stack([brightness, tint * torch.ones_like(brightness)])
-
-    canvas = 0.5 + 0.15 * colour(_field(dice, 100, 2), _field(dice, 100, 3))
+    """Overlapping textured shapes and strokes, as sharp as a photograph: their brightness and two tints."""
+    canvas = 0.5 + 0.15 * torch.stack([_field(dice, 100, slope) for slope in (2, 3, 3)])
     clutter = _field(dice, 100) * 0.2 + dice.host.uniform(-0.1, 0.5)
     contrast, ragged = dice.size(0.3, 1), _field(dice, 20, 2)
     for cells in (1, 2, 2, 2, 4, 4, 4, 8, 8, 16, 16, 32, 64)[: dice.host.randint(6, 13)]:
         warp = dice.toss(0.5) * dice.size(0.01, 0.2) * ragged
         distance, number = _shapes(dice, cells, 2 if dice.toss(0.5) else math.inf, warp)
         cover = ((1 - distance) * SIDE / cells / 3 + 0.5).clamp(0, 1)
-        paint = 0.5 + contrast * colour((number * 97) % 1 - 0.5, ((number * 613) % 1 - 0.5) * min(8 / cells, 1))
+        paint = torch.stack([(number * prime) % 1 - 0.5 for prime in (97, 613, 1999)])
+        paint[1:] *= min(8 / cells, 1)
+        paint = 0.5 + contrast * paint
         if cells <= 8:
             stretch = dice.size(1, 30) if dice.toss(0.5) else 1
             texture = _field(dice, dice.size(3, 150), dice.host.uniform(0.8, 2.5), stretch)
             if dice.toss(0.35):
                 texture = _ripples(dice) + dice.size(0.1, 1) * texture
             texture = torch.tanh(texture * dice.size(0.5, 3) + dice.host.uniform(-2, 2)) if dice.toss(0.3) else texture
-            paint = paint + dice.size(0.01, 0.2) * colour(texture, texture * dice.host.uniform(-1, 1))
+            hue = F.pad(dice.uniform(-1, 1, 2), (1, 0), value=1)[:, None, None]
+            paint = paint + dice.size(0.01, 0.2) * texture * hue
         canvas = torch.lerp(canvas, paint, cover * (number < (clutter if cells > 4 else 0.8)))
         if dice.toss(0.12):
             strokes = _curves(dice, int(dice.size(2, 60)), 300, dice.size(1e-4, 0.02), dice.size(0.002, 3))
-            canvas = torch.lerp(canvas, dice.uniform(0, 1, 2, 1, 1), strokes.clamp_max(1))
+            canvas = torch.lerp(canvas, dice.uniform(0, 1, 3, 1, 1), strokes.clamp_max(1))
     return canvas.clamp_min(0)
 
 

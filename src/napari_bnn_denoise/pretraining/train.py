@@ -2,8 +2,10 @@
 
 import logging
 import time
+from collections.abc import Callable
 from dataclasses import asdict, dataclass
 from pathlib import Path
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -12,15 +14,28 @@ from ..model.devices import fast_precision
 from ..model.model import Model
 from ..model.networks import VDN
 from .dice import Dice
-from .elbo import pretraining_loss
-from .examples import Examples, draw_examples, draw_jitter, draw_masks
+from .elbo import camera_loss, grey_loss
+from .examples import draw_colour_examples, draw_examples
 from .scenes import Studio
 
 log = logging.getLogger(__name__)
 
 
+class _Course(NamedTuple):
+    limits: dict[str, float]  # the networks that learn, and the most that the norm of each one's gradient may be
+    draw: Callable[[Studio, int, int], Any]
+    loss: Callable[[VDN, Any, Dice], tuple[Tensor, Tensor]]
+
+
+COURSES = {
+    "grey": _Course({"s_net": 30, "d_net": 100}, draw_examples, grey_loss),
+    "camera": _Course({"camera_net": 100}, draw_colour_examples, camera_loss),
+}
+
+
 @dataclass(frozen=True)
 class Recipe:
+    course: str = "grey"  # or "camera"; the other course's networks stay as they are
     rounds: int = 88
     steps: int = 400  # in each round
     batch: int = 16
@@ -36,9 +51,11 @@ class Recipe:
 class _Optimiser:
     """Muon for the hidden convolutions, and Adam for the rest."""
 
-    def __init__(self, vdn: VDN) -> None:
-        named = dict(vdn.named_parameters())
-        hidden = {name for name, weight in named.items() if weight.ndim == 4 and len(weight) >= 32}
+    def __init__(self, networks: nn.Module) -> None:
+        named = dict(networks.named_parameters())
+        hidden = {
+            name for name, weight in named.items() if weight.ndim == 4 and len(weight) >= 32 and "head" not in name
+        }
         self.kernels = [weight for name, weight in named.items() if name in hidden]
         self.matrices = [self._matrix(kernel.detach()) for kernel in self.kernels]
         rest = [weight for name, weight in named.items() if name not in hidden]
@@ -64,7 +81,7 @@ def _fresh(recipe: Recipe) -> VDN:
     with torch.random.fork_rng([]):
         torch.manual_seed(recipe.seed)
         vdn = VDN(recipe.widths)
-    for head in (vdn.s_net.head, vdn.d_net.head):
+    for head in (vdn.s_net.head, vdn.d_net.head, vdn.camera_net.head):
         nn.init.zeros_(head.weight)
     if recipe.start.endswith(".safetensors"):
         vdn.load_state_dict(Model.load(recipe.start).vdn.state_dict())
@@ -73,16 +90,24 @@ def _fresh(recipe: Recipe) -> VDN:
     return vdn
 
 
-def _draw_round(dice: Dice, count: int, side: int, group: int) -> Examples:
+def _draw_round(course: _Course, dice: Dice, count: int, side: int, group: int) -> Any:
     studio = Studio(dice)
-    groups = [draw_examples(studio, group, side) for _ in range(-(-count // group))]
-    return Examples(*(torch.cat(items) for items in zip(*groups, strict=True)))
+    groups = [course.draw(studio, group, side) for _ in range(-(-count // group))]
+    return groups[0]._make(map(torch.cat, zip(*groups, strict=True)))
 
 
-def pretrain(recipe: Recipe, checkpoint: Path, device: torch.device, *, compiled: bool = False) -> VDN:
+def _pick(examples: Any, index: Tensor, dice: Dice) -> Any:
+    """A batch, flipped at random."""
+    flips = [axis for axis in (2, 3) if dice.toss(0.5)]
+    return examples._make(item[index].flip(flips) if item.ndim == 4 else item[index] for item in examples)
+
+
+def pretrain(recipe: Recipe, checkpoint: Path, device: torch.device) -> VDN:
     """Train from the checkpoint if it exists, and rewrite it after each round."""
     vdn = _fresh(recipe).to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
-    optimiser, done = _Optimiser(vdn), 0
+    course = COURSES[recipe.course]
+    networks = nn.ModuleDict({name: vdn.get_submodule(name) for name in course.limits})
+    optimiser, done = _Optimiser(networks), 0
     if checkpoint.exists():
         state = torch.load(checkpoint, device)
         if state["recipe"] != asdict(recipe):
@@ -91,24 +116,23 @@ def pretrain(recipe: Recipe, checkpoint: Path, device: torch.device, *, compiled
         for part, saved in zip(optimiser.parts, state["optimiser"], strict=True):
             part.load_state_dict(saved)
         done = state["rounds"]
-    loss_of = torch.compile(pretraining_loss, dynamic=False) if compiled else pretraining_loss
 
     for number in range(done, recipe.rounds):
         began = time.perf_counter()
         dice = Dice(recipe.seed * 1_000_003 + number, device)
         wide = number >= recipe.rounds * (1 - recipe.wide_share)
         side, size = (2 * recipe.side, max(recipe.batch // 3, 1)) if wide else (recipe.side, recipe.batch)
-        examples = _draw_round(dice, -(-recipe.steps * size // recipe.reuse), side, size)
+        examples = _draw_round(course, dice, -(-recipe.steps * size // recipe.reuse), side, size)
         order = torch.cat([dice.uniform(0, 1, len(examples.values)).argsort() for _ in range(recipe.reuse + 1)])
         watched = torch.zeros(4, device=device)
         for step in range(recipe.steps):
-            batch = examples.pick(order[step * size : (step + 1) * size], dice)
+            batch = _pick(examples, order[step * size : (step + 1) * size], dice)
             with fast_precision(device):
-                loss, figures = loss_of(vdn, batch, draw_masks(dice, size, side), draw_jitter(dice, batch.correlation))
+                loss, figures = course.loss(vdn, batch, dice)
             vdn.zero_grad()
             loss.backward()
-            for network, limit in ((vdn.s_net, 30), (vdn.d_net, 100)):
-                nn.utils.clip_grad_norm_(network.parameters(), limit, foreach=True)
+            for name, limit in course.limits.items():
+                nn.utils.clip_grad_norm_(networks[name].parameters(), limit, foreach=True)
             taken = number * recipe.steps + step + 1
             left = 1 - (taken - 1) / (recipe.rounds * recipe.steps)
             optimiser.step(recipe.rate * min(taken / 100, 1, left / 0.8))
@@ -123,7 +147,7 @@ def pretrain(recipe: Recipe, checkpoint: Path, device: torch.device, *, compiled
         )
         partial.replace(checkpoint)
         log.info(
-            "round %d: error %.2f dB of σ², noise %.3f, error variance %.3f, correlation %.4f (%.0f s)",
+            "round %d: error %.2f dB of σ², noise %.3f, error variance %.3f, kind of noise %.4f (%.0f s)",
             number + 1,
             *watched.tolist(),
             time.perf_counter() - began,

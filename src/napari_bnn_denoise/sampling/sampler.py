@@ -8,7 +8,7 @@ import torch
 
 from ..errors import is_out_of_memory
 from ..learning.lessons import paper_scale
-from ..model.filters import box, local_mean
+from ..model.filters import box, keep_flux
 from ..model.model import Model
 from ..model.passes import ORIENTATIONS, d_net_pass
 from ..model.posterior import Posterior
@@ -17,8 +17,9 @@ from ..settings import Settings
 from ..stacks.stack import Region
 from ..survey.channel import Channel
 from ..survey.windows import BLOCK, Window, WindowReader
+from .camera import see_camera
 from .draws import adapted_samples, fixed_samples, moments, paper_samples
-from .finishing import Answer, as_images, finish, sharpen_noise_map
+from .finishing import Answer, as_images, finish, restore_edges, sharpen_noise_map
 from .unmixing import unmix
 
 HALO = 64
@@ -81,6 +82,9 @@ class Sampler:
     def _from_pretrained(self, window: Window, samples: int) -> Answer:
         vdn = self.model.vdn
         evidence, noise, _ = self.channel.component_noise.read(vdn, window)
+        camera = None
+        if self.channel.camera:
+            camera, evidence, noise = see_camera(vdn, self.channel, window, noise, samples)
         # A single pass, for a preview, takes the learnt weights' mean.
         d_net = self._posterior.network(self._posterior.mean) if self._posterior and samples == 1 else vdn.d_net
         first, error = d_net_pass(d_net, evidence, ORIENTATIONS[0])
@@ -91,16 +95,16 @@ class Sampler:
             drawn = fixed_samples(d_net, evidence, first, samples)
         mean, mc_variance = moments(drawn, first)
         if self._posterior:
-            # Learning may move light within a few pixels only. It would otherwise cost small spots 4% of their flux.
-            mean = mean - local_mean(mean - first, window.components.valid, 4)
+            mean = keep_flux(mean, first, noise, window.components.valid)
         if self.trust.twins:
             rebuilt = rebuild(window.components, self.channel.component_noise.members, mean, noise)
             # Where the estimate leans on each pixel, the exam's hidden ones say little.
             mean = mean.lerp(rebuilt, self.trust.twins * (1 - box(error) / noise.clamp_min(1e-30)).clamp_min(0))
+        mean = restore_edges(window, mean, noise, self.channel.component_noise.correlation)
         of_learnt, of_samples, _ = self.model.calibration
         answer = Answer(mean, of_learnt * error + of_samples * box(mc_variance), mc_variance, noise)
         if self.channel.relations.mixing:
-            answer = unmix(self.model, self.channel, window, answer)
+            answer = unmix(self.model, self.channel, window, answer, camera)
         return finish(window, self.channel, answer)
 
     def _as_published(self, posterior: Posterior, window: Window, samples: int) -> Answer:

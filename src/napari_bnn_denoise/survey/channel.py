@@ -9,7 +9,9 @@ from scipy import ndimage
 
 from ..model.networks import VDN
 from ..stacks.stack import Place, Region, Stack
+from .camera import Camera, find_camera
 from .cleaning import clean
+from .colours import OF_CAMERA
 from .defects import find_ceiling
 from .noise import NoiseLine, fit_noise_line
 from .relations import relate
@@ -21,7 +23,6 @@ SIDE = 512
 PIXELS = 2**20
 MOST_WINDOWS = 16
 SEQUENCES = "TZ"
-PATCHY = 6  # a camera that smooths its pictures leaves far more noise in some places and frequencies than in others
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,6 +37,7 @@ class Channel:
     regions: list[Region]  # a sample that stands for the whole
     noise: NoiseProfile
     component_noise: NoiseProfile  # the same, unless colours are mixed
+    camera: Camera | None  # if a colour camera made the noise
     lines: list[NoiseLine]
     ceiling: np.ndarray  # the level of saturation
     span: tuple[float, float]  # from black to white, for the paper's network
@@ -88,6 +90,12 @@ def survey(stack: Stack, place: Place, vdn: VDN, device: torch.device, *, contex
     reader = WindowReader(stack, typical_stripes, ceiling, Relations(), device)
     windows = [reader.read(region) for region in regions]
     noise, variances = profile_noise(vdn, windows, [])
+    relations = relate(reader, sequence_axes(stack), windows, variances, noise.correlation) if context else Relations()
+    camera = None
+    if relations.mixing and (found := find_camera(vdn, windows, variances)):
+        camera, variances = found
+        noise.correlation[:3] = camera.of_colours
+        relations = relations._replace(mixing=OF_CAMERA)
 
     intensities = [window.cleaned.values * window.cleaned.unit + window.cleaned.offset for window in windows]
     unclipped = [
@@ -97,19 +105,14 @@ def survey(stack: Stack, place: Place, vdn: VDN, device: torch.device, *, contex
         fit_noise_line(*([item[colour] for item in group] for group in (unclipped, variances)))
         for colour in range(stack.colours)
     ]
-    relations = relate(reader, sequence_axes(stack), windows, variances, noise.correlation) if context else Relations()
     of_components = noise
     if mixing := relations.mixing:
         reader = WindowReader(stack, typical_stripes, ceiling, Relations(mixing=mixing), device)
-        windows = [reader.read(region) for region in regions]
-        of_components, variances = profile_noise(vdn, windows, mixing.members)
-        typical = np.median([np.median(variance, (1, 2)) for variance in variances], 0)
-        mixing = mixing.given(typical, of_components.correlation)
-        relations = relations._replace(mixing=mixing)
-        if mixing.blotchy:
-            noise, of_components = (profile_noise(vdn, windows, mixed, PATCHY)[0] for mixed in ([], mixing.members))
+        of_components = profile_noise(vdn, [reader.read(region) for region in regions], mixing.members)[0]
     span = _span(stack, intensities)
-    return Channel(stack, place, regions, noise, of_components, lines, ceiling, span, typical_stripes, relations)
+    return Channel(
+        stack, place, regions, noise, of_components, camera, lines, ceiling, span, typical_stripes, relations
+    )
 
 
 def _span(stack: Stack, planes: list[np.ndarray]) -> tuple[float, float]:

@@ -10,15 +10,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-WEAKER = 0.35  # of the first component's noise variance
-SMOOTHER = 1.15  # times its correlation
-CORRELATED = 0.1
+from ..model.networks import OPPONENTS
 
 
 class Mixing(NamedTuple):
     members: list[int]  # the colours that are mixed; the components take their places, the strongest first
     matrix: np.ndarray  # (components, members)
-    blotchy: bool = False  # whether the camera has smoothed the noise of all components but the first
 
     @classmethod
     def of(cls, members: list[int], structure: np.ndarray, sigmas: np.ndarray) -> "Mixing":
@@ -28,13 +25,6 @@ class Mixing(NamedTuple):
         directions = np.linalg.eigh(even @ even.T).eigenvectors.T[::-1]
         # The networks expect the bright side up.
         return cls(members, directions * np.where(directions.sum(1, keepdims=True) < 0, -1, 1) * weights)
-
-    def given(self, variances: np.ndarray, correlation: np.ndarray) -> "Mixing":
-        """Independent colours leave the same noise in every component. Smoothing leaves less, or more correlated."""
-        first, *others = self.members
-        minor, major = correlation[others, :2].mean(), correlation[first, :2].mean()
-        unlike = variances[others].max() < WEAKER * variances[first] or minor > SMOOTHER * major
-        return self._replace(blotchy=bool(unlike and minor > CORRELATED))
 
     def split(self, colours: np.ndarray) -> np.ndarray:
         """Components from (colours, ...) values. A NaN in one member spreads to all."""
@@ -47,3 +37,6 @@ class Mixing(NamedTuple):
         inverse, colours = components.new_tensor(np.linalg.inv(self.matrix) ** power), components.clone()
         colours[self.members] = torch.einsum("ij,j...->i...", inverse, components[self.members])
         return colours
+
+
+OF_CAMERA = Mixing([0, 1, 2], OPPONENTS)

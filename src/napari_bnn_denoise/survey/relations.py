@@ -1,5 +1,6 @@
 """Which planes of a channel show the same things."""
 
+import functools
 import itertools
 
 import numpy as np
@@ -35,11 +36,14 @@ def relate(
         copies = all(np.mean((a - b) ** 2) < COPIES for a, b in pairs)
         return bool(shared > 0.15 * own) and not copies and any(a.any() and b.any() for a, b in pairs)
 
-    bands = [band(window, variance) for window, variance in zip(windows, variances, strict=True)]
+    @functools.cache
+    def bands(size: int) -> list[np.ndarray]:
+        return [band(window, variance, size) for window, variance in zip(windows, variances, strict=True)]
+
     kept = ""
     for axis in axes:
         pairs = []
-        for window, variance, own in zip(windows, variances, bands, strict=True):
+        for window, variance, own in zip(windows, variances, bands(4), strict=True):
             place = window.region.place
             beside = reader.read(window.region._replace(place=place | {axis: abs(place[axis] - 1)}))
             pairs.append((own, band(beside, variance)))
@@ -50,13 +54,12 @@ def relate(
         np.hstack([_detail(window, 1, reach).reshape(stack.colours, -1) for window in windows]) for reach in (3, 19)
     )
     products = fine @ fine.T
-    wide = [band(window, variance, 12) for window, variance in zip(windows, variances, strict=True)]
 
     def likeness(a: int, b: int) -> float:
         """The correlation of their structure. A camera that mixes colours shows in their finest noise, too."""
         if 0.5 < products[a, b] / np.sqrt(products[a, a] * products[b, b] + 1e-300) < 0.999:
             return 1.0
-        for scale in (bands, wide):  # the finest at which their structure shows through the noise
+        for scale in map(bands, (4, 12)):  # the finest at which their structure shows through the noise
             (first, shared), (_, second) = np.mean([np.cov(item[[a, b]].reshape(2, -1), ddof=0) for item in scale], 0)
             if first * second > 1.7:
                 break

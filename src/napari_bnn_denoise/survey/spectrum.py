@@ -23,14 +23,14 @@ def corner(values: Tensor, order: int = 2) -> Tensor:
     return padded.diff(order, 2).diff(order, 3) / math.comb(2 * order, order)
 
 
-def corner_share(planes: Planes, variance: Tensor, correlation: Tensor, slack: float) -> Tensor:
+def corner_share(planes: Planes, variance: Tensor, correlation: Tensor) -> Tensor:
     """How much of `variance` the corners bear out. Strongly correlated noise leaves too little there to tell."""
     passed = (1 + correlation.clamp_min(0) @ correlation.new_tensor(CORNER_RESPONSE)).view(-1, 1, 1, 1)
     # Pixels count by their σ, or the black field around a spot would speak for it.
     whole, sigma = box(planes.valid) > 0.99, variance.sqrt().clamp_min(1e-15)
     unseen = LEAST_SHARE * blur(sigma, GRID)
     seen = (blur(corner(planes.values).square() / sigma * whole, GRID) + unseen) / (blur(sigma * whole, GRID) + unseen)
-    return torch.where(passed > 0.6, (slack * SCATTER * seen / passed).clamp(LEAST_SHARE, 1), 1)
+    return torch.where(passed > 0.6, (SCATTER * seen / passed).clamp(LEAST_SHARE, 1), 1)
 
 
 def white_variance(planes: Planes, order: int = 8) -> Tensor:

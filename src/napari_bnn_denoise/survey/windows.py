@@ -10,7 +10,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from ..model.networks import CONTEXTS, Planes, amplitude_floor
+from ..model.networks import CONTEXTS, Colours, Planes, amplitude_floor
 from ..stacks.stack import Place, Region, Stack
 from .cleaning import Cleaned, clean
 from .colours import Mixing
@@ -26,6 +26,16 @@ class Window:
     cleaned: Cleaned
     planes: Planes  # one for each colour
     components: Planes  # what D-Net gets: the same, unless colours are mixed
+
+    @property
+    def colours(self) -> Colours:
+        """Red, green and blue, where all three are known."""
+        values, valid, _, _, floor = self.planes
+        return Colours(values[None, :3, 0], valid[:3].amin(0, keepdim=True), floor[:3].mean(0, keepdim=True))
+
+    def seen_as(self, members: list[int]) -> Planes:
+        """The components if `members` are mixed, and otherwise the colours."""
+        return self.components if members else self.planes
 
     def pad(self, values: np.ndarray) -> Tensor:
         """(colours, rows, columns) as the networks hold it."""

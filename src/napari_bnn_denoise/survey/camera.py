@@ -1,0 +1,57 @@
+"""Recognises a colour camera, whose noise is too coarse and too patchy for S-Net."""
+
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ..model.filters import enlarge
+from ..model.networks import GRID, VDN, CameraEstimate
+from ..model.passes import ORIENTATIONS, camera_pass
+from .blocks import Blocks, by_colour
+from .noise import NoiseLimit, fit_noise_limit
+from .windows import Window
+
+UNEVEN = 4  # one camera's colours differ by less in the size of their finest band
+PATCHY = 4  # times the quietest places' σ²; a camera that smooths its pictures spares the busy places
+
+
+class Camera(NamedTuple):
+    of_colours: np.ndarray  # the noise's correlation at LAGS
+    of_brightness: np.ndarray
+    limits: list[NoiseLimit]
+
+    def believed(self, window: Window, estimate: CameraEstimate) -> Tensor:
+        """The share of the estimate's σ² that is noise. The mosaic gives fine texture false colour, like noise."""
+        return self._share(_blocks(window, estimate), estimate.noise)
+
+    def _share(self, blocks: Blocks, like: Tensor) -> Tensor:
+        shares = (blocks.under(self.limits) / blocks.variance)[:3]
+        return enlarge(like.new_tensor(np.median(shares, 0).clip(1e-3, 1))[None, None], GRID)
+
+
+def find_camera(vdn: VDN, windows: list[Window], variances: list[np.ndarray]) -> tuple[Camera, list[np.ndarray]] | None:
+    """Takes each window's σ² as S-Net found it, in the image's units, and also returns them corrected."""
+    finest = np.mean([window.planes.floor[:3].cpu().numpy() * window.cleaned.unit for window in windows], 0)
+    if finest.max() > UNEVEN * finest.min():
+        return None
+    estimates = [camera_pass(vdn, window.colours, ORIENTATIONS[0]) for window in windows]
+    says = [window.colours.valid[..., ::2, ::2] for window in windows]
+    sums = [(torch.cat([its.camera, its.votes]) * say).sum((1, 2, 3)) for its, say in zip(estimates, says, strict=True)]
+    odds, *votes = (torch.stack(sums).sum(0) / sum(float(say.sum()) + 1e-9 for say in says)).tolist()
+    if odds <= 0:
+        return None
+    blocks = [_blocks(window, estimate) for window, estimate in zip(windows, estimates, strict=True)]
+    limits = [fit_noise_limit(level, found).times(PATCHY) for level, found, _ in by_colour(blocks)]
+    of_colours, of_brightness = np.array(votes, np.float32).reshape(2, -1)
+    camera = Camera(of_colours, of_brightness, limits)
+    return camera, [
+        np.concatenate([window.variance(estimate.noise[:3] * camera._share(its, estimate.noise)), variance[3:]])
+        for window, estimate, its, variance in zip(windows, estimates, blocks, variances, strict=True)
+    ]
+
+
+def _blocks(window: Window, estimate: CameraEstimate) -> Blocks:
+    """An alpha channel gets a row too, which nothing reads."""
+    return Blocks.of(window, [], estimate.noise[: len(window.planes.values)])
