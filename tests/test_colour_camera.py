@@ -28,7 +28,9 @@ def test_its_noise_is_found_and_removed(section, polished, random):
     assert is_camera(result)
     assert result.report.steps == 0
     assert psnr(result.denoised, mean) > psnr(noisy, mean) + 6
-    assert rms(np.diff(result.denoised - mean)) < 0.45 * rms(np.diff(noisy - mean)), "the colour blotches are gone"
+    glass = ndimage.maximum_filter(section[..., 1], 9) - ndimage.minimum_filter(section[..., 1], 9) < 2
+    before, after = (rms(np.diff(image - mean)[glass]) for image in (noisy, result.denoised))
+    assert after < 0.45 * before, "the colour blotches are gone"
     assert result.noise_variance.mean() ** 0.5 == pytest.approx(rms(noisy - mean), rel=0.2)
     assert 0.8 < coverage(result, mean) < 0.98
     assert "no sign of lost structure" in result.report.verdict
@@ -50,6 +52,17 @@ def test_fine_texture_in_a_clean_picture_is_kept(section, polished, random):
 def test_composites_are_not_taken_for_it(truth, palette, random):
     channels = random.poisson(truth[:128, :128, None] * [1, 0.8, 0.6][: len(palette)])
     assert not is_camera(run(channels @ np.array(palette), preset="instant"))
+
+
+@pytest.mark.parametrize("level", [100, 255])
+def test_a_constant_patch_stays_and_leaves_the_rest_denoised(section, level, random):
+    noisy, mean = photograph(section, 400, random, polished=True)
+    marked = noisy.copy()
+    marked[8:72, 8:72] = level
+    with_patch, without = run(marked).denoised, run(noisy).denoised
+    assert rms(with_patch[12:68, 12:68] - level) < 1
+    for part, slack in ((np.s_[104:], 1.05), (np.s_[76:88, :72], 1.3)):
+        assert rms((with_patch - mean)[part]) < slack * rms((without - mean)[part])
 
 
 def test_other_frames_help(section, random):

@@ -89,15 +89,17 @@ def test_command_writes_weights_with_their_recipe(tmp_path, short_presets):
     arguments = "--rounds 1 --steps 2 --batch 4 --side 32 --calibration-scenes 2 --device cpu"
     main([*arguments.split(), "--checkpoint", str(tmp_path / "c.pt"), "--output", str(tmp_path / "w.safetensors")])
     model = Model.load(tmp_path / "w.safetensors")
-    assert arguments in model.pretraining["command"]
+    assert arguments in model.pretraining["grey"]["command"]
+    assert torch.equal(model.vdn.camera_net.stem.weight, Model.load().vdn.camera_net.stem.weight)
     assert min(model.calibration) > 0
 
 
 def test_shipped_weights_are_small_and_say_what_made_them():
     assert SHIPPED.stat().st_size < 20e6
-    made = Model.load().pretraining
-    assert made["command"].startswith("python -m napari_bnn_denoise.pretraining")
-    assert train.Recipe(**made["recipe"]).rounds > 1
+    for course in train.COURSES:
+        made = Model.load().pretraining[course]
+        assert made["command"].startswith("python -m napari_bnn_denoise.pretraining")
+        assert train.Recipe(**made["recipe"]).rounds > 1
 
 
 @given(step=st.floats(1e-3, 1))

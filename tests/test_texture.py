@@ -86,6 +86,11 @@ def test_an_odd_row_at_the_edge_is_kept(turns, random):
     assert np.abs(rows[1:]).max() < 0.15
 
 
+@pytest.mark.parametrize("shape", [(16, 16), (32, 32), (4, 128)])
+def test_the_edges_of_a_small_image_are_denoised_too(shape, random):
+    assert np.mean([rms(quick(random.normal(size=shape)).denoised[:, [0, -1]]) for _ in range(8)]) < 0.2
+
+
 def test_a_constant_patch_does_not_set_the_noise_of_the_rest(truth, random):
     noisy = random.normal(10 * truth, 4)
     marked = noisy.copy()

@@ -21,7 +21,7 @@ from .lessons import Lesson, prepare_lesson
 MOST_LESSON_PIXELS, MOST_LESSONS, MOST_CHANNELS = 2**21, 32, 16
 REPEATS = 2.5  # times that learning may meet a pixel of a stack; more windows would take longer than they help
 EXAM_PIXELS, MOST_EXAM_WINDOWS = 2**19, 16
-CAMERA_TWINS = 0.7  # fixed, since hidden pixels cannot judge it
+CAMERA_TWINS = 0.4  # fixed, since hidden pixels cannot judge it
 
 
 class Study:
@@ -29,12 +29,10 @@ class Study:
         self.vdn, self.settings, self.device = vdn, settings, device
         self.taught: dict[Channel, list[tuple[Region, Lesson]]] = {}
         self._channels: dict[tuple[Any, ...], Channel] = {}
+        self._examined: dict[Channel, list[Lesson]] = {}  # the last one only
         self._exams: dict[Channel, Exam] = {}
         # Lessons, previews and tiles of one channel share the planes that were read last.
         self.reader = functools.lru_cache(1)(lambda channel: channel.reader(device))
-        self._exam_lessons = functools.lru_cache(1)(
-            lambda channel: [lesson for _, lesson in self._lessons(channel, EXAM_PIXELS, MOST_EXAM_WINDOWS)]
-        )
 
     def channel(self, stack: Stack, place: Place) -> Channel:
         """The channel that a plane belongs to."""
@@ -103,6 +101,11 @@ class Study:
         if channel not in self._exams:
             self._exams[channel] = sit_exam(self.vdn, posterior.network(posterior.mean), self._exam_lessons(channel))
         return self._exams[channel]
+
+    def _exam_lessons(self, channel: Channel) -> list[Lesson]:
+        if channel not in self._examined:
+            self._examined = {channel: [lesson for _, lesson in self._lessons(channel, EXAM_PIXELS, MOST_EXAM_WINDOWS)]}
+        return self._examined[channel]
 
     def _lessons(self, channel: Channel, pixels: int, most: int) -> list[tuple[Region, Lesson]]:
         plan, reader, lessons = self.settings.plan, self.reader(channel), []

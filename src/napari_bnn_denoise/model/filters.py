@@ -49,6 +49,17 @@ def fine_band(image: Tensor) -> Tensor:
     return image - box(box(image))
 
 
+def corner(values: Tensor, order: int = 2) -> Tensor:
+    """A difference along both axes, under which white noise keeps its variance."""
+    padded = F.pad(values, (order // 2,) * 4, mode="reflect")
+    return padded.diff(order, 2).diff(order, 3) / math.comb(2 * order, order)
+
+
+def noiseless(values: Tensor) -> Tensor:
+    """1 inside constant patches, such as labels and saturated areas, and 0 elsewhere."""
+    return box((corner(values) == 0).float()).floor()
+
+
 def fill(image: Tensor, known: Tensor, fallback: Tensor) -> Tensor:
     """Replace each unknown pixel by the mean of its known 3 × 3 neighbours.
 

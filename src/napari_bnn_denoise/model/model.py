@@ -35,7 +35,7 @@ class Model:
     """All that denoising needs. A saved model holds its own copy of the pretrained networks."""
 
     vdn: VDN
-    pretraining: dict[str, Any]  # the command and settings that made `vdn`
+    pretraining: dict[str, Any]  # for each course, the last command and its settings
     calibration: ErrorCalibration = UNCALIBRATED
     posterior: Posterior | None = None
     trust: float = 0.0  # how far from the pretrained weights towards the learnt ones to go

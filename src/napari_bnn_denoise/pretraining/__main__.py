@@ -7,20 +7,22 @@ import sys
 from collections.abc import Sequence
 from dataclasses import asdict, fields, replace
 from pathlib import Path
+from typing import Any
 
 import torch
 
 from ..model.devices import choose_device
 from ..model.model import SHIPPED, Model
 from .calibrate import calibrate
-from .train import Recipe, pretrain
+from .train import COURSES, Recipe, pretrain
 
 
 def main(argv: Sequence[str]) -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.ArgumentDefaultsHelpFormatter)
     for field in fields(Recipe):
         many = isinstance(field.default, tuple)
-        kind = {"type": int, "nargs": 3} if many else {"type": type(field.default)}
+        kind: dict[str, Any] = {"type": int, "nargs": 3} if many else {"type": type(field.default)}
+        kind |= {"choices": COURSES} if field.name == "course" else {}
         parser.add_argument(f"--{field.name.replace('_', '-')}", default=field.default, help="see Recipe", **kind)
     parser.add_argument(
         "--checkpoint", type=Path, default=Path("checkpoints/pretraining.pt"), help="resumed if it exists"
@@ -37,9 +39,8 @@ def main(argv: Sequence[str]) -> None:
     options.checkpoint.parent.mkdir(parents=True, exist_ok=True)
     vdn = pretrain(recipe, options.checkpoint, device).requires_grad_(False)
     command = shlex.join(["python", "-m", __package__, *argv])
-    model = Model(
-        vdn, {"command": command, "recipe": asdict(recipe), "device": device.type, "torch": str(torch.__version__)}
-    )
+    made = {"command": command, "recipe": asdict(recipe), "device": device.type, "torch": str(torch.__version__)}
+    model = Model(vdn, Model.load(recipe.start or SHIPPED).pretraining | {recipe.course: made})
     model = replace(model, calibration=calibrate(model, options.calibration_scenes, device))
     model.save(options.output)
     logging.info("Wrote weights %s, calibrated to %s.", model.name, model.calibration)

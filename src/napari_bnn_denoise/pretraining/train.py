@@ -11,7 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from ..model.devices import fast_precision
-from ..model.model import Model
+from ..model.model import SHIPPED, Model
 from ..model.networks import VDN
 from .dice import Dice
 from .elbo import camera_loss, grey_loss
@@ -43,9 +43,9 @@ class Recipe:
     reuse: int = 4  # times that an example is seen, with new flips and masks; drawing is dear on a CPU
     wide_share: float = 0.15  # the last rounds use crops twice as wide, in which borders matter less
     rate: float = 1e-3
-    widths: tuple[int, int, int] = (48, 64, 96)
+    widths: tuple[int, int, int] = (48, 64, 96)  # D-Net's, if it starts from random weights
     seed: int = 0
-    start: str = ""  # a checkpoint or a weights file to go on from, instead of random weights
+    start: str = ""  # a weights file to go on from, instead of random weights
 
 
 class _Optimiser:
@@ -78,16 +78,16 @@ class _Optimiser:
 
 
 def _fresh(recipe: Recipe) -> VDN:
-    with torch.random.fork_rng([]):
-        torch.manual_seed(recipe.seed)
-        vdn = VDN(recipe.widths)
-    for head in (vdn.s_net.head, vdn.d_net.head, vdn.camera_net.head):
-        nn.init.zeros_(head.weight)
-    if recipe.start.endswith(".safetensors"):
-        vdn.load_state_dict(Model.load(recipe.start).vdn.state_dict())
-    elif recipe.start:
-        vdn.load_state_dict(torch.load(recipe.start, "cpu")["weights"])
-    return vdn
+    """What the course does not teach comes from the start, or else from the shipped weights."""
+    vdn = Model.load(recipe.start or SHIPPED).vdn
+    if not recipe.start:
+        with torch.random.fork_rng([]):
+            torch.manual_seed(recipe.seed)
+            untaught = VDN(recipe.widths)
+        for name in COURSES[recipe.course].limits:
+            nn.init.zeros_(untaught.get_parameter(f"{name}.head.weight"))
+            vdn.set_submodule(name, untaught.get_submodule(name))
+    return vdn.requires_grad_()
 
 
 def _draw_round(course: _Course, dice: Dice, count: int, side: int, group: int) -> Any:

@@ -16,6 +16,7 @@ from ..survey.windows import BLOCK, Window
 SPOT_THRESHOLD = 0.75  # standard deviations of a matched filter
 SPOT_HINT = 0.11  # of σ, for each further one
 EDGE, STRETCH = 3, 129  # pixels across and along
+SHORTEST = 40  # pixels; shorter stretches count less, or a small picture would be mostly edge
 EDGE_THRESHOLD = 1.5  # standard deviations of a stretch's mean
 BEYOND_CEILING = 0.25  # of the range of brightness: the doubt deep in a saturated area
 
@@ -25,6 +26,9 @@ class Answer(NamedTuple):
     error: Tensor
     mc_variance: Tensor
     noise: Tensor
+
+    def lerp(self, other: "Answer", share: Tensor) -> "Answer":
+        return Answer(*(own.lerp(its, share) for own, its in zip(self, other, strict=True)))
 
 
 def finish(window: Window, channel: Channel, answer: Answer) -> Answer:
@@ -44,14 +48,15 @@ def restore_edges(window: Window, mean: Tensor, noise: Tensor, correlation: np.n
         raw, estimate, variance, known = (item[:, :, edges] for item in whole)
         missed, chance, count = (_along(item * known) for item in (raw - estimate, variance, 1))
         shared = mean.new_tensor([max(noise_kernel(row).take(3, axis).sum(), 1) for row in correlation])
-        chance = EDGE_THRESHOLD**2 * shared.view(-1, 1, 1, 1) * chance / STRETCH
+        chance = EDGE_THRESHOLD**2 * shared.view(-1, 1, 1, 1) * _along(chance)
         share = (1 - chance / _along(missed.square()).clamp_min(1e-30)).clamp_min(0)
-        whole[1][:, :, edges] += share * missed / count.clamp_min(0.1)
+        whole[1][:, :, edges] += share * missed * count**3 / (count**4 + SHORTEST**4)
     return mean
 
 
 def _along(rows: Tensor) -> Tensor:
-    return F.avg_pool2d(rows, (1, STRETCH), 1, (0, STRETCH // 2), count_include_pad=False)
+    """Sums over a stretch."""
+    return F.avg_pool2d(rows, (1, STRETCH), 1, (0, STRETCH // 2)) * STRETCH
 
 
 def sharpen_noise_map(window: Window, lines: list[NoiseLine], mean: Tensor, noise: Tensor) -> Tensor:

@@ -17,7 +17,7 @@ from ..settings import Settings
 from ..stacks.stack import Region
 from ..survey.channel import Channel
 from ..survey.windows import BLOCK, Window, WindowReader
-from .camera import see_camera
+from .camera import denoise_camera
 from .draws import adapted_samples, fixed_samples, moments, paper_samples
 from .finishing import Answer, as_images, finish, restore_edges, sharpen_noise_map
 from .unmixing import unmix
@@ -71,6 +71,10 @@ class Sampler:
         window = self._reader.read(Region(region.place, *wider))
         if self._posterior and self._posterior.from_paper:
             answer = self._as_published(self._posterior, window, samples)
+        elif self.channel.camera:
+            answer = finish(
+                window, self.channel, denoise_camera(self.model, self.channel, window, samples, self.trust.twins)
+            )
         else:
             answer = self._from_pretrained(window, samples)
         rows, columns = (
@@ -82,9 +86,6 @@ class Sampler:
     def _from_pretrained(self, window: Window, samples: int) -> Answer:
         vdn = self.model.vdn
         evidence, noise, _ = self.channel.component_noise.read(vdn, window)
-        camera = None
-        if self.channel.camera:
-            camera, evidence, noise = see_camera(vdn, self.channel, window, noise, samples)
         # A single pass, for a preview, takes the learnt weights' mean.
         d_net = self._posterior.network(self._posterior.mean) if self._posterior and samples == 1 else vdn.d_net
         first, error = d_net_pass(d_net, evidence, ORIENTATIONS[0])
@@ -94,7 +95,7 @@ class Sampler:
         else:
             drawn = fixed_samples(d_net, evidence, first, samples)
         mean, mc_variance = moments(drawn, first)
-        if self._posterior:
+        if self._posterior and samples > 1:
             mean = keep_flux(mean, first, noise, window.components.valid)
         if self.trust.twins:
             rebuilt = rebuild(window.components, self.channel.component_noise.members, mean, noise)
@@ -104,7 +105,7 @@ class Sampler:
         of_learnt, of_samples, _ = self.model.calibration
         answer = Answer(mean, of_learnt * error + of_samples * box(mc_variance), mc_variance, noise)
         if self.channel.relations.mixing:
-            answer = unmix(self.model, self.channel, window, answer, camera)
+            answer = unmix(self.model, self.channel, window, answer)
         return finish(window, self.channel, answer)
 
     def _as_published(self, posterior: Posterior, window: Window, samples: int) -> Answer:

@@ -7,10 +7,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from ..model.filters import box
+from ..model.filters import box, noiseless
 from ..model.networks import GRID
 from .noise import NoiseLimit
-from .spectrum import corner
 from .windows import Window
 
 
@@ -27,8 +26,7 @@ class Blocks(NamedTuple):
         planes, cleaned = window.seen_as(members), window.cleaned
         values = window.planes.values
         lowest = values.masked_fill(window.planes.valid == 0, torch.inf).amin((2, 3), keepdim=True)
-        constant = box((corner(values) == 0).float()).floor()
-        stuck = (values == lowest) + constant + window.pad(cleaned.clipped) + (1 - planes.valid)
+        stuck = (values == lowest) + noiseless(values) + window.pad(cleaned.clipped) + (1 - planes.valid)
         brightness, flawed = _pooled(values) * cleaned.unit + cleaned.offset, _pooled(stuck)
         if members:
             brightness[members], flawed[members] = brightness[members].mean(0), flawed[members].max(0)

@@ -24,11 +24,9 @@ class Camera(NamedTuple):
 
     def believed(self, window: Window, estimate: CameraEstimate) -> Tensor:
         """The share of the estimate's σ² that is noise. The mosaic gives fine texture false colour, like noise."""
-        return self._share(_blocks(window, estimate), estimate.noise)
-
-    def _share(self, blocks: Blocks, like: Tensor) -> Tensor:
-        shares = (blocks.under(self.limits) / blocks.variance)[:3]
-        return enlarge(like.new_tensor(np.median(shares, 0).clip(1e-3, 1))[None, None], GRID)
+        blocks = _blocks(window, estimate)
+        share = np.median((blocks.under(self.limits) / blocks.variance)[:3], 0).clip(1e-3, 1)
+        return enlarge(estimate.noise.new_tensor(share)[None, None], GRID)
 
 
 def find_camera(vdn: VDN, windows: list[Window], variances: list[np.ndarray]) -> tuple[Camera, list[np.ndarray]] | None:
@@ -47,8 +45,8 @@ def find_camera(vdn: VDN, windows: list[Window], variances: list[np.ndarray]) ->
     of_colours, of_brightness = np.array(votes, np.float32).reshape(2, -1)
     camera = Camera(of_colours, of_brightness, limits)
     return camera, [
-        np.concatenate([window.variance(estimate.noise[:3] * camera._share(its, estimate.noise)), variance[3:]])
-        for window, estimate, its, variance in zip(windows, estimates, blocks, variances, strict=True)
+        np.concatenate([window.variance(estimate.noise[:3] * camera.believed(window, estimate)), variance[3:]])
+        for window, estimate, variance in zip(windows, estimates, variances, strict=True)
     ]
 
 

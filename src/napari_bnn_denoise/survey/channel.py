@@ -36,7 +36,7 @@ class Channel:
     place: Place
     regions: list[Region]  # a sample that stands for the whole
     noise: NoiseProfile
-    component_noise: NoiseProfile  # the same, unless colours are mixed
+    component_noise: NoiseProfile  # the same, unless colours are mixed and no camera's
     camera: Camera | None  # if a colour camera made the noise
     lines: list[NoiseLine]
     ceiling: np.ndarray  # the level of saturation
@@ -89,7 +89,8 @@ def survey(stack: Stack, place: Place, vdn: VDN, device: torch.device, *, contex
 
     reader = WindowReader(stack, typical_stripes, ceiling, Relations(), device)
     windows = [reader.read(region) for region in regions]
-    noise, variances = profile_noise(vdn, windows, [])
+    planewise = any(stack.sizes[axis] > 1 for axis in sequence_axes(stack))
+    noise, variances = profile_noise(vdn, windows, [], planewise)
     relations = relate(reader, sequence_axes(stack), windows, variances, noise.correlation) if context else Relations()
     camera = None
     if relations.mixing and (found := find_camera(vdn, windows, variances)):
@@ -106,9 +107,9 @@ def survey(stack: Stack, place: Place, vdn: VDN, device: torch.device, *, contex
         for colour in range(stack.colours)
     ]
     of_components = noise
-    if mixing := relations.mixing:
+    if not camera and (mixing := relations.mixing):
         reader = WindowReader(stack, typical_stripes, ceiling, Relations(mixing=mixing), device)
-        of_components = profile_noise(vdn, [reader.read(region) for region in regions], mixing.members)[0]
+        of_components = profile_noise(vdn, [reader.read(region) for region in regions], mixing.members, planewise)[0]
     span = _span(stack, intensities)
     return Channel(
         stack, place, regions, noise, of_components, camera, lines, ceiling, span, typical_stripes, relations

@@ -1,26 +1,18 @@
 """The far end of a plane's spectrum, which noise reaches and texture hardly does."""
 
-import math
-
 import numpy as np
 import torch
 import torch.nn.functional as F
 from scipy import ndimage
 from torch import Tensor
 
-from ..model.filters import blur, box, fill, local_mean, soften
+from ..model.filters import blur, box, corner, fill, local_mean, soften
 from ..model.networks import GRID, Planes
 from .noise import noise_kernel
 
 CORNER_RESPONSE = (-4 / 3, -4 / 3, 16 / 9, 1 / 3, 1 / 3, 0, 0)  # of a second difference along both axes, at LAGS
 SCATTER = 1.15  # allows for chance in the energy of some hundred pixels
 LEAST_SHARE = 0.003
-
-
-def corner(values: Tensor, order: int = 2) -> Tensor:
-    """A difference along both axes, under which white noise keeps its variance."""
-    padded = F.pad(values, (order // 2,) * 4, mode="reflect")
-    return padded.diff(order, 2).diff(order, 3) / math.comb(2 * order, order)
 
 
 def corner_share(planes: Planes, variance: Tensor, correlation: Tensor) -> Tensor:

@@ -58,7 +58,9 @@ class NoiseProfile(NamedTuple):
         return variance * enlarge(variance.new_tensor(share[:, None]), GRID)
 
 
-def profile_noise(vdn: VDN, windows: list[Window], members: list[int]) -> tuple[NoiseProfile, list[np.ndarray]]:
+def profile_noise(
+    vdn: VDN, windows: list[Window], members: list[int], planewise: bool
+) -> tuple[NoiseProfile, list[np.ndarray]]:
     """Also returns each window's σ², in the image's units.
 
     Texture only ever adds to S-Net's estimate, so the quietest places of each brightness know best.
@@ -72,7 +74,6 @@ def profile_noise(vdn: VDN, windows: list[Window], members: list[int]) -> tuple[
     bounded = [profile._bounded(window, noise.variance) for window, noise in zip(windows, noises, strict=True)]
     if not grainy:
         limits = [_limit(*colour) for colour in by_colour([its for _, its in bounded])]
-        planewise = any(window.region.place != windows[0].region.place for window in windows)
         profile = profile._replace(limits=limits, planewise=planewise)
     return profile, [
         window.variance(profile._limited(window, *its)) for window, its in zip(windows, bounded, strict=True)

@@ -10,6 +10,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from ..model.filters import box, noiseless
 from ..model.networks import CONTEXTS, Colours, Planes, amplitude_floor
 from ..stacks.stack import Place, Region, Stack
 from .cleaning import Cleaned, clean
@@ -27,11 +28,12 @@ class Window:
     planes: Planes  # one for each colour
     components: Planes  # what D-Net gets: the same, unless colours are mixed
 
-    @property
+    @functools.cached_property
     def colours(self) -> Colours:
-        """Red, green and blue, where all three are known."""
+        """Red, green and blue, where all three are known. A constant patch would make the noise around it seem less."""
         values, valid, _, _, floor = self.planes
-        return Colours(values[None, :3, 0], valid[:3].amin(0, keepdim=True), floor[:3].mean(0, keepdim=True))
+        varied = box(box(noiseless(values[:3]).amin(0, keepdim=True))) == 0
+        return Colours(values[None, :3, 0], valid[:3].amin(0, keepdim=True) * varied, floor[:3].mean(0, keepdim=True))
 
     def seen_as(self, members: list[int]) -> Planes:
         """The components if `members` are mixed, and otherwise the colours."""

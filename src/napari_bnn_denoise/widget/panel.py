@@ -165,9 +165,10 @@ class DenoiseWidget(Container):
         else:
             self._arriving = layers.show_result(self._viewer, event, noise=self.form.noise_map.value)
             self._outcome = event
-            if event.from_settings and source.layer is self.form.image.value:
-                self.form.took(event.result.report.settings, event.result.report.seconds)
-            self._say(f"Done in {in_words(event.result.report.seconds)}.")
+            report = event.result.report
+            if report.steps and event.from_settings and source.layer is self.form.image.value:
+                self.form.took(report.settings, report.seconds)
+            self._say(f"Done in {in_words(report.seconds)}.")
 
     def _on_end(self) -> None:
         """Adds the result's layers one at a time, returning to the event loop after each."""
