@@ -1,9 +1,10 @@
 """Pictures from a colour camera, whose noise has the grain of fine texture."""
 
+import imagecodecs
 import numpy as np
 import pytest
 from colour_camera import photograph
-from common import coverage, psnr, rms
+from common import coverage, draw_lattice, psnr, rms
 from scipy import ndimage
 
 from napari_bnn_denoise import run
@@ -63,6 +64,20 @@ def test_a_constant_patch_stays_and_leaves_the_rest_denoised(section, level, ran
     assert rms(with_patch[12:68, 12:68] - level) < 1
     for part, slack in ((np.s_[104:], 1.05), (np.s_[76:88, :72], 1.3)):
         assert rms((with_patch - mean)[part]) < slack * rms((without - mean)[part])
+
+
+def test_a_tinted_grey_image_saved_as_jpeg_is_still_denoised(truth, random):
+    scene, tint = 60 + 100 * truth[:160, :160, None] / truth.max(), [1, 0.6, 0.2]
+    noisy = scene + ndimage.gaussian_filter(random.normal(0, 40, scene.shape), 0.8)
+    saved = imagecodecs.jpeg8_decode(imagecodecs.jpeg8_encode((noisy * tint).round().astype(np.uint8), 92))
+    assert rms(run(saved, preset="instant").denoised - scene * tint) < 0.6 * rms(saved - scene * tint)
+
+
+def test_similar_patches_help_a_repeating_scene(random):
+    noisy, mean = photograph(draw_lattice(96)[..., None] * [5, 4, 3], 100, random, polished=True)
+    best, default = run(noisy, preset="best"), run(noisy)
+    assert is_camera(best)
+    assert psnr(best.denoised, mean) > psnr(default.denoised, mean) + 0.3
 
 
 def test_other_frames_help(section, random):

@@ -74,6 +74,8 @@ class Report:
             how = f"a Bayesian U-Net trained from random weights for {self.steps} self-supervised steps"
         else:
             how = f"a variational denoising network pretrained on drawn scenes (weights {self.weights_hash})"
+            if any(channel.colour_camera for channel in self.channels):
+                how += ", with a second network for colour cameras"
             if any(channel.trust for channel in self.channels):
                 how += f" and adapted for {self.steps} self-supervised Bayesian steps"
             if any(channel.similar_patches for channel in self.channels):

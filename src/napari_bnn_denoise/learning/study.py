@@ -21,7 +21,7 @@ from .lessons import Lesson, prepare_lesson
 MOST_LESSON_PIXELS, MOST_LESSONS, MOST_CHANNELS = 2**21, 32, 16
 REPEATS = 2.5  # times that learning may meet a pixel of a stack; more windows would take longer than they help
 EXAM_PIXELS, MOST_EXAM_WINDOWS = 2**19, 16
-CAMERA_TWINS = 0.4  # fixed, since hidden pixels cannot judge it
+CAMERA_TWINS = 0.6  # fixed, since hidden pixels cannot judge it
 
 
 class Study:

@@ -67,17 +67,19 @@ def expose_colours(dice: Dice, scene: Tensor, photographic: bool, mosaic: bool) 
     else:
         signal, noise, *_ = (_additive if photographic else _photons)(dice, scene, scene.new_ones(each))
         noise = noise * torch.exp(0.25 * dice.chance(0.25, *each) * dice.normal(count, 3, 1, 1))
-        if dice.toss(0.1):
-            transfer = _crosstalk(dice, count, side, scene.new_ones(each))
+        if dice.toss(0.35):
+            transfer = _crosstalk(
+                dice, count, side, ((noise.std((1, 2, 3), keepdim=True) > 0.8) | photographic).float()
+            )
             signal, noise = filtered(signal, transfer), filtered(noise, transfer)
         # A composite shows one to three channels, each in a colour of the viewer's choice.
         shown = torch.arange(3, device=dice.device)[:, None, None] <= dice.integers(3, count, 1, 1, 1, 1)
         palette = dice.uniform(-0.7, 2, count, 3, 3, 1, 1).clamp(0.01, 1) * shown
-        composite = dice.chance(0.04 if photographic else 0.4, *each)
+        composite = dice.chance(0.1 if photographic else 0.6, *each)
         gains = torch.exp(dice.chance(0.15, *each) * dice.normal(count, 3, 1, 1))
         signal, noise = (gains * item.lerp((palette * item[:, None]).sum(2), composite) for item in (signal, noise))
     noisy, typical = signal + noise, noise.std((1, 2, 3), keepdim=True)
-    if mosaic and dice.toss(0.65):
+    if dice.toss(0.65 if mosaic else 0.4):
         coarser = dice.log_uniform(1, 2.7, *each)  # for the tints
         step = typical * dice.log_uniform(0.08, 1.5, *each) * torch.cat([coarser**0, coarser, coarser], 1)
         noisy = turn_colours(_compress(dice, turn_colours(noisy, OPPONENTS), step), OPPONENTS.T)

@@ -74,7 +74,8 @@ def draw_examples(studio: Studio, count: int, side: int) -> Examples:
 
 def draw_colour_examples(studio: Studio, count: int, side: int) -> ColourExamples:
     dice = studio.dice
-    photographic, mosaic = dice.toss(0.78), dice.toss(0.8)
+    mosaic = dice.toss(0.75)
+    photographic = dice.toss(0.75 if mosaic else 0.35)
     exposure = expose_colours(dice, studio.draw_colours(count, side + 2 * MARGIN, photographic), photographic, mosaic)
     noisy, truth = (item[..., MARGIN:-MARGIN, MARGIN:-MARGIN] for item in exposure)
     unit = (noisy - truth).std((1, 2, 3), keepdim=True).clamp_min(1e-4)

@@ -14,6 +14,7 @@ from .noise import NoiseLimit, fit_noise_limit
 from .windows import Window
 
 UNEVEN = 4  # one camera's colours differ by less in the size of their finest band
+OVERLOOKED = 0.5  # of S-Net's σ²
 PATCHY = 4  # times the quietest places' σ²; a camera that smooths its pictures spares the busy places
 
 
@@ -38,10 +39,12 @@ def find_camera(vdn: VDN, windows: list[Window], variances: list[np.ndarray]) ->
     says = [window.colours.valid[..., ::2, ::2] for window in windows]
     sums = [(torch.cat([its.camera, its.votes]) * say).sum((1, 2, 3)) for its, say in zip(estimates, says, strict=True)]
     odds, *votes = (torch.stack(sums).sum(0) / sum(float(say.sum()) + 1e-9 for say in says)).tolist()
-    if odds <= 0:
+    found = sum(window.variance(its.noise[:3]).sum() for window, its in zip(windows, estimates, strict=True))
+    # It overlooks noise that has no colour, as in a tinted grey image.
+    if odds <= 0 or found < OVERLOOKED * sum(variance[:3].sum() for variance in variances):
         return None
     blocks = [_blocks(window, estimate) for window, estimate in zip(windows, estimates, strict=True)]
-    limits = [fit_noise_limit(level, found).times(PATCHY) for level, found, _ in by_colour(blocks)]
+    limits = [fit_noise_limit(level, noise).times(PATCHY) for level, noise, _ in by_colour(blocks)]
     of_colours, of_brightness = np.array(votes, np.float32).reshape(2, -1)
     camera = Camera(of_colours, of_brightness, limits)
     return camera, [

@@ -95,6 +95,7 @@ class Results(Container):
         if outcome:
             report = outcome.result.report
             self.verdict.value = " ".join([report.verdict, *report.notes])
+            self.refine.enabled = not all(channel.colour_camera for channel in report.channels)
             self.cursor.value = "Point at the image to read value ± uncertainty."
 
     def read_cursor(self, world: Any) -> None:
