@@ -6,6 +6,7 @@ import pytest
 import tifffile
 from common import coverage, draw_lattice, draw_spots, psnr, rms
 from distributed import Client, LocalCluster
+from matplotlib import colormaps
 from scipy import ndimage
 
 from napari_bnn_denoise import run, samples
@@ -71,6 +72,15 @@ def test_colours_of_any_level_are_each_as_good_as_alone(truth, random):
         scores = [psnr(result.denoised[..., colour], scene[..., colour]) for result in (together, alone)]
         assert scores[0] > scores[1] - 0.3
         assert 0.5 < rms(((together.denoised - scene) / together.uncertainty)[..., colour]) < 1.3
+
+
+def test_a_colour_map_over_correlated_noise_is_denoised(truth, random):
+    scene = 0.15 + 0.6 * truth / truth.max()
+    noisy, clean = (
+        colormaps["magma"](image, bytes=True)[..., :3].astype(float)
+        for image in (scene + ndimage.gaussian_filter(random.normal(0, 0.25, scene.shape), 0.7), scene)
+    )
+    assert rms(run(noisy, preset="instant").denoised - clean) < 0.5 * rms(noisy - clean)
 
 
 @pytest.mark.parametrize("flaw", ["gap", "border", "spots"])

@@ -14,6 +14,7 @@ from .noise import NoiseLimit, fit_noise_limit
 from .windows import Window
 
 UNEVEN = 4  # one camera's colours differ by less in the size of their finest band
+CONVINCING = 2  # log odds; in doubt, S-Net and learning do less harm
 OVERLOOKED = 0.5  # of S-Net's σ²
 PATCHY = 4  # times the quietest places' σ²; a camera that smooths its pictures spares the busy places
 
@@ -41,7 +42,7 @@ def find_camera(vdn: VDN, windows: list[Window], variances: list[np.ndarray]) ->
     odds, *votes = (torch.stack(sums).sum(0) / sum(float(say.sum()) + 1e-9 for say in says)).tolist()
     found = sum(window.variance(its.noise[:3]).sum() for window, its in zip(windows, estimates, strict=True))
     # It overlooks noise that has no colour, as in a tinted grey image.
-    if odds <= 0 or found < OVERLOOKED * sum(variance[:3].sum() for variance in variances):
+    if odds < CONVINCING or found < OVERLOOKED * sum(variance[:3].sum() for variance in variances):
         return None
     blocks = [_blocks(window, estimate) for window, estimate in zip(windows, estimates, strict=True)]
     limits = [fit_noise_limit(level, noise).times(PATCHY) for level, noise, _ in by_colour(blocks)]

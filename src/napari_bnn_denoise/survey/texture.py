@@ -15,6 +15,7 @@ from .windows import Window
 
 FLAT = 1.2  # times the energy that noise alone puts in the outer band
 LOUD = 2  # times the quietest places of the same brightness; louder ones have little say in the correlation
+LOUD_IN_MIXTURE = 6  # a component's noise also depends on the hue
 BLURRED = 0.7  # more correlation along both axes than demosaicing or registration leave
 LEAST_MARGIN = 1.3
 
@@ -90,10 +91,10 @@ def _limit(brightness: np.ndarray, variance: np.ndarray, texture: np.ndarray) ->
 def _vote(windows: list[Window], members: list[int], noises: list[Noise]) -> np.ndarray:
     blocks = [Blocks.of(window, members, noise.variance) for window, noise in zip(windows, noises, strict=True)]
     limits = [fit_noise_limit(brightness, variance) for brightness, variance, _ in by_colour(blocks)]
-    votes, says = [], []
+    votes, says, loud = [], [], LOUD_IN_MIXTURE if members else LOUD
     for noise, its in zip(noises, blocks, strict=True):
         quietest = its.under(limits)
-        say = noise.say.cpu().numpy() * np.minimum(LOUD * quietest / its.variance, 1)[:, None] ** 6 + 1e-30
+        say = noise.say.cpu().numpy() * np.minimum(loud * quietest / its.variance, 1)[:, None] ** 6 + 1e-30
         votes.append((noise.votes.cpu().numpy() * say).sum((2, 3)))
         says.append(say.sum((2, 3)))
     return (np.sum(votes, 0) / np.sum(says, 0)).astype(np.float32)
