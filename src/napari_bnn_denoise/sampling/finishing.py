@@ -17,7 +17,7 @@ SPOT_THRESHOLD = 0.75  # standard deviations of a matched filter
 SPOT_HINT = 0.11  # of σ, for each further one
 EDGE, STRETCH = 3, 129  # pixels across and along
 SHORTEST = 40  # pixels; shorter stretches count less, or a small picture would be mostly edge
-EDGE_THRESHOLD = 1.5  # standard deviations of a stretch's mean
+EDGE_THRESHOLD = 2.5  # standard deviations of a stretch's mean
 BEYOND_CEILING = 0.25  # of the range of brightness: the doubt deep in a saturated area
 
 
