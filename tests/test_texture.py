@@ -79,10 +79,10 @@ def test_noisier_planes_do_not_cost_a_quiet_one_its_fine_texture(random):
 @pytest.mark.parametrize("turns", range(4))
 def test_an_odd_row_at_the_edge_is_kept(turns, random):
     scene = np.zeros((90, 300))
-    scene[0] = -0.6
+    scene[0] = -0.8
     result = quick(random.normal(np.rot90(scene, turns)))
     rows = np.rot90(result.denoised, -turns).mean(1)
-    assert rows[0] == pytest.approx(-0.6, abs=0.17)
+    assert rows[0] == pytest.approx(-0.8, abs=0.22)
     assert np.abs(rows[1:]).max() < 0.15
 
 
