@@ -40,8 +40,10 @@ def main(argv: Sequence[str]) -> None:
     vdn = pretrain(recipe, options.checkpoint, device).requires_grad_(False)
     command = shlex.join(["python", "-m", __package__, *argv])
     made = {"command": command, "recipe": asdict(recipe), "device": device.type, "torch": str(torch.__version__)}
-    model = Model(vdn, Model.load(recipe.start or SHIPPED).pretraining | {recipe.course: made})
-    model = replace(model, calibration=calibrate(model, options.calibration_scenes, device))
+    start = Model.load(recipe.start or SHIPPED)
+    model = Model(vdn, start.pretraining | {recipe.course: made}, start.calibration)
+    if recipe.course == "grey":  # the calibration is D-Net's
+        model = replace(model, calibration=calibrate(model, options.calibration_scenes, device))
     model.save(options.output)
     logging.info("Wrote weights %s, calibrated to %s.", model.name, model.calibration)
 
