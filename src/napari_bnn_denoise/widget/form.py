@@ -121,8 +121,9 @@ class Form(Container):
         self._show_times()
 
     def took(self, settings: Settings, seconds: float) -> None:
-        self._slowness = seconds / self._seconds(settings)
-        self._show_times()
+        if settings.plan.steps:
+            self._slowness = seconds / self._seconds(settings)
+            self._show_times()
 
     def _toggle_advanced(self) -> None:
         opening = self.advanced.native.isHidden()
