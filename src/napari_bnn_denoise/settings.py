@@ -37,7 +37,7 @@ class Preset:
 PRESETS = {
     "instant": Preset(steps=0, samples=4),
     "default": Preset(steps=110, samples=8),
-    "best": Preset(steps=900, samples=32, keep=0.75, anchor=0.3, rate=2.5e-4, pull=10, spread=2e-3, twins=True),
+    "best": Preset(steps=1100, samples=32, keep=0.75, anchor=0.3, rate=2.5e-4, pull=10, spread=2e-3, twins=True),
     "paper": Preset(
         steps=100_000, samples=100, keep=0.7, rate=1e-4, rho_rate=1e-4,
         pull=0.01, push=0.05, crop=1024, crops=1, from_scratch=True,

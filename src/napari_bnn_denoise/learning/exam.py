@@ -89,7 +89,9 @@ def _on_visible(vdn: VDN, learnt: nn.Module, lesson: Lesson) -> Score:
     planes, noise = lesson.planes, lesson.noise_map
     probe = noise.sqrt() * _noise_like(lesson)
     plain = gather(planes, noise, lesson.correlation)
-    nudged = gather(planes._replace(values=planes.values + NUDGE * probe), noise, lesson.correlation)
+    # Untold of the added noise, a network that has learnt fine texture would take it for more.
+    louder = (1 + NUDGE**2) * noise
+    nudged = gather(planes._replace(values=planes.values + NUDGE * probe), louder, lesson.correlation)
     change = d_net_pass(learnt, plain, ORIENTATIONS[0])[0] - lesson.estimate
     moved = d_net_pass(learnt, nudged, ORIENTATIONS[0])[0] - d_net_pass(vdn.d_net, nudged, ORIENTATIONS[0])[0]
     weight = lesson.targets / lesson.noise_variance

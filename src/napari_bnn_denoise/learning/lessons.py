@@ -10,13 +10,14 @@ from torch import Tensor
 
 from ..model.filters import box
 from ..model.masks import Hole, hide
-from ..model.networks import LAGS, VDN, Planes
+from ..model.networks import VDN, Planes
 from ..model.passes import ORIENTATIONS, d_net_pass
 from ..survey.channel import Channel
+from ..survey.correlation import ALONG, STRONG, along_axes
 from ..survey.windows import Window
 
 HELD_OUT = 0.1
-STRONG = 0.1  # correlation from which a neighbour is hidden along with a pixel
+MINOR = 0.2  # how often a minor component is drawn beside the first, which has most of the error
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,6 +27,7 @@ class Lesson:
     hole: Hole
     faint_correlation: tuple[float, float]  # with the next row and the next column
     targets: Tensor  # 1 where a pixel may be predicted and scored
+    turns: list[float]  # how often each colour is drawn
     estimate: Tensor  # of the pretrained network
     error: Tensor  # its learnt variance
     noise_map: Tensor
@@ -67,7 +69,11 @@ def prepare_lesson(vdn: VDN, channel: Channel, window: Window) -> Lesson:
     hole, faint = _shared_noise(channel.component_noise.correlation, (planes.values - estimate) * targets)
     typical = (variance * planes.valid).sum() / planes.valid.sum().clamp_min(1) + 1e-20
     scale = *paper_scale(channel, window), window.cleaned.unit
-    return Lesson(planes, correlation, hole, faint, targets, estimate, error, variance, share, typical, *scale)
+    turns = targets.sum((1, 2, 3)) + 1e-3
+    turns[channel.component_noise.members[1:]] *= MINOR
+    return Lesson(
+        planes, correlation, hole, faint, targets, turns.tolist(), estimate, error, variance, share, typical, *scale
+    )
 
 
 def paper_scale(channel: Channel, window: Window) -> tuple[Tensor, Tensor]:
@@ -79,19 +85,10 @@ def paper_scale(channel: Channel, window: Window) -> tuple[Tensor, Tensor]:
 
 
 def _shared_noise(correlation: np.ndarray, residual: Tensor) -> tuple[Hole, tuple[float, float]]:
-    """The hole that hides strongly correlated neighbours, and the faint correlation of those it leaves.
-
-    S-Net's estimate is too coarse for the faint correlation of most scanners. The residual's second
-    difference across an axis holds almost no signal, and gives the correlation along it to ±0.005.
-    """
+    """The hole that hides strongly correlated neighbours, and the faint correlation of those it leaves."""
     reaches, faint = [], []
-    for axis, across in ((2, 3), (3, 2)):
-        noise = residual.diff(2, across)
-        noise = noise / (box(box(box(noise.square()))).sqrt() + 0.1 * noise.abs().mean() + 1e-12)
-        noise = noise.movedim(axis, 0)
-        power = noise.square().mean().clamp_min(1e-12)
-        measured = {lag: float((noise[lag:] * noise[:-lag]).mean() / power) for lag in (1, 2, 3)}
-        learnt = {lag: correlation[:, LAGS.index((lag, 0) if axis == 2 else (0, lag))].max() for lag in measured}
-        reaches.append(max((lag for lag in measured if max(abs(measured[lag]), learnt[lag]) > STRONG), default=0))
-        faint.append(0.0 if reaches[-1] else measured[1])
+    for axis, measured in enumerate(along_axes(residual).tolist()):
+        learnt = correlation[:, ALONG[axis]].max(0)
+        reaches.append(max((lag + 1 for lag in range(3) if max(abs(measured[lag]), learnt[lag]) > STRONG), default=0))
+        faint.append(0.0 if reaches[-1] else measured[0])
     return Hole(*reaches), (faint[0], faint[1])

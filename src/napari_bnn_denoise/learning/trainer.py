@@ -133,20 +133,23 @@ class Trainer:
 
     def _crop(self, lesson: Lesson, *maps: Tensor) -> tuple[Planes, Tensor, list[Tensor]]:
         """A batch of random crops of the planes and of `maps`. Edges are drawn as often as the middle."""
-        planes = lesson.planes
-        colours, _, height, width = planes.values.shape
-        count = max(self.plan.crops // colours, 1)
+        planes, count = lesson.planes, len(lesson.turns)
 
         def cut(size: int) -> slice:
             side = min(self.plan.crop, size)
             start = min(max(self.host.randint(-side // 4, size - side + side // 4), 0), size - side)
             return slice(start, start + side)
 
-        cuts = [(cut(height), cut(width)) for _ in range(count)]
-        values, valid, context, *rest = (
-            torch.cat([item[..., rows, columns] for rows, columns in cuts]) for item in (*planes[:3], *maps)
+        # The paper's network takes all colours at once.
+        colours = (
+            [slice(count)]
+            if self.plan.from_scratch
+            else [slice(one, one + 1) for one in self.host.choices(range(count), lesson.turns, k=self.plan.crops)]
         )
+        places = [(colour, slice(None), *map(cut, planes.values.shape[2:])) for colour in colours]
+        values, valid, context, *rest = (torch.cat([item[place] for place in places]) for item in (*planes[:3], *maps))
         counts, floor, correlation = (
-            torch.cat([item] * count) for item in (planes.counts, planes.floor, lesson.correlation)
+            torch.cat([item[colour] for colour in colours])
+            for item in (planes.counts, planes.floor, lesson.correlation)
         )
         return Planes(values, valid, context, counts, floor), correlation, rest

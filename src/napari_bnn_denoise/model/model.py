@@ -25,6 +25,7 @@ class ErrorCalibration(NamedTuple):
     learnt: float = 1.0  # the weight of D-Net's variance in a pixel's
     spread: float = 0.0  # and that of the Monte Carlo variance
     total: float = 1.0  # a typical image's squared error over the sum of its pixels' variances
+    camera: float = 1.0  # the weight of the camera network's variance
 
 
 UNCALIBRATED = ErrorCalibration()

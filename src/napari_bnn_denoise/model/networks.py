@@ -110,9 +110,9 @@ def gather(planes: Planes, noise_variance: Tensor, correlation: Tensor) -> Evide
     return Evidence(maps, torch.cat([3 * correlation, weights], 1))
 
 
-def turn_colours(colours: Tensor, matrix: np.ndarray) -> Tensor:
-    """A matrix product along the second axis, which autocast would round if it were written as one."""
-    return (colours[:, None] * colours.new_tensor(matrix)[..., None, None]).sum(2)
+def turn_colours(colours: Tensor, matrix: np.ndarray, axis: int = 1) -> Tensor:
+    """A matrix product along one of four axes, which autocast would round if it were written as one."""
+    return (colours.movedim(axis, 1)[:, None] * colours.new_tensor(matrix)[..., None, None]).sum(2).movedim(1, axis)
 
 
 def _amplitude(size: Tensor, valid: Tensor) -> Tensor:

@@ -26,8 +26,10 @@ class Search(NamedTuple):
 
 SEARCHES = (Search(8, 32, 64), Search(4, 16, 32))  # their mean is better than either
 RAW_SHARE = 0.25  # in the search; on the estimate alone, a smooth patch finds only those that overlap it
-RIDGE = 0.7  # of the noise; a guide is smoother than the truth, so it asks for less than all
-THRESHOLD = 2.7  # of σ
+RIDGE = 0.5  # of the noise; a guide is smoother than the truth, so it asks for less than all
+THRESHOLD = 3.0  # of σ
+COARSE_SHARE = 0.65
+SMALLEST_HALVED = 32  # pixels; fewer would not hold enough twins
 AT_ONCE = 2**19  # pixels of groups
 
 # From groups of raw patches, their guides and σ², to filtered patches and how much noise those keep.
@@ -36,17 +38,25 @@ Filter = Callable[[Tensor, Tensor, Tensor], tuple[Tensor, Tensor]]
 
 def rebuild(planes: Planes, members: list[int], estimate: Tensor, noise: Tensor) -> Tensor:
     """A second estimate. The components in `members` share their twins."""
-    values, rebuilt = torch.where(planes.valid > 0, planes.values, estimate), torch.zeros_like(estimate)
-    groups = [members] * bool(members) + [[colour] for colour in range(len(values)) if colour not in members]
-    for search in SEARCHES:
-        for group in groups:
-            corners = _find_twins(estimate[group, 0].lerp(values[group, 0], RAW_SHARE), search)
-            for colour in group:
-                guide = estimate[colour, 0]
-                for step, share in ((_threshold, 0.5), (_ridge, 1)):
-                    guide = guide + share * _change(step, corners, search, values[colour, 0], guide, noise[colour, 0])
-                rebuilt[colour, 0] += guide / len(SEARCHES)
+    values, guide = torch.where(planes.valid > 0, planes.values, estimate), estimate
+    if min(values.shape[2:]) >= SMALLEST_HALVED:
+        # At half the resolution, wide and faint structure stands out of the noise.
+        raw, coarse, variance = (F.avg_pool2d(item, 2) for item in (values, estimate, noise / 4))
+        change = _filtered(SEARCHES[0], members, raw, coarse, variance) - coarse
+        guide = estimate + COARSE_SHARE * F.interpolate(change, scale_factor=2, mode="bicubic")
+    rebuilt = torch.stack([_filtered(search, members, values, guide, noise) for search in SEARCHES]).mean(0)
     return keep_flux(rebuilt, estimate, noise, planes.valid)
+
+
+def _filtered(search: Search, members: list[int], values: Tensor, guide: Tensor, noise: Tensor) -> Tensor:
+    guide = guide.clone()
+    for group in [members] * bool(members) + [[colour] for colour in range(len(values)) if colour not in members]:
+        corners = _find_twins(guide[group, 0].lerp(values[group, 0], RAW_SHARE), search)
+        for colour in group:
+            plane = guide[colour, 0]
+            for step, share in ((_threshold, 0.5), (_ridge, 1)):
+                plane += share * _change(step, corners, search, values[colour, 0], plane, noise[colour, 0])
+    return guide
 
 
 def _find_twins(images: Tensor, search: Search) -> Tensor:

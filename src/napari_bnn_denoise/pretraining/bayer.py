@@ -11,7 +11,7 @@ from torch import Tensor
 from ..model.filters import box, fine_band
 from ..model.networks import OPPONENTS, turn_colours
 from .dice import Dice
-from .specimens import filtered, frequencies, gaussian_transfer
+from .specimens import filtered, flat_top_transfer, frequencies, gaussian_transfer
 
 
 def develop(dice: Dice, scene: Tensor) -> tuple[Tensor, Tensor]:
@@ -55,10 +55,9 @@ def _demosaic(dice: Dice, colours: Tensor, sites: Tensor) -> Tensor:
     tents = torch.stack([down * across, (down + across) / 2, down * across])
     wider = gaussian_transfer(side, sharing * dice.uniform(-0.3, 1.3, *each).relu(), dice.device)
     coarse = filtered(colours * sites / sites.mean((2, 3), keepdim=True), torch.lerp(tents, tents[:1], sharing) * wider)
-    radius = torch.lerp(torch.hypot(rows, columns), 0.8 * (rows.abs() + columns.abs()), dice.uniform(0, 1, *each))
-    cut, steepness = dice.log_uniform(0.2, 0.8, *each), dice.uniform(2.5, 7, *each)
+    shape = dice.uniform(0, 1, *each), dice.log_uniform(0.2, 0.8, *each), dice.uniform(2.5, 7, *each)
     detail = sharing * ((colours - coarse) * sites).sum(-3, keepdim=True)
-    return filtered(coarse + detail, 1 / (1 + (radius / cut) ** steepness))
+    return filtered(coarse + detail, flat_top_transfer(side, *shape))
 
 
 def _polish(dice: Dice, signal: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:

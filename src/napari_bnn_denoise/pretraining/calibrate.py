@@ -5,15 +5,17 @@ from dataclasses import replace
 import numpy as np
 import torch
 from scipy import stats
+from torch import Tensor
 
 from ..job import Job
 from ..model.model import UNCALIBRATED, ErrorCalibration, Model
+from ..result import Result
 from ..settings import PRESETS, Settings
 from ..stacks.canvas import Canvas
 from ..stacks.stack import Stack
 from ..terminal import follow
 from .dice import Dice
-from .examples import draw_examples
+from .examples import draw_colour_examples, draw_examples
 from .scenes import Studio
 
 SEED = 2**40  # beyond the seeds of all rounds
@@ -22,7 +24,7 @@ EXTREME = 0.02  # of the scenes, at either end. A black field is so certain that
 COVERED = 0.9
 
 
-def calibrate(model: Model, scenes: int, device: torch.device) -> ErrorCalibration:
+def calibrate_grey(model: Model, scenes: int, device: torch.device) -> ErrorCalibration:
     """The likeliest mix of the learnt and the Monte Carlo variance, scaled so that 90% intervals hold 90% of errors.
 
     Every eighth scene goes through learning, and the others through none.
@@ -32,14 +34,8 @@ def calibrate(model: Model, scenes: int, device: torch.device) -> ErrorCalibrati
         example = draw_examples(studio, 1, SIDE)
         stack = Stack(example.values[0, 0].cpu().numpy(), "YX")
         settings = Settings(steps=0 if number % 8 else PRESETS["default"].steps, device=str(device))
-        result = follow(
-            Job(settings, replace(model, calibration=UNCALIBRATED)).run(stack, Canvas(stack)), "calibration"
-        )
-        assert result
-        error = result.denoised - example.truth[0, 0].cpu().numpy()
-        usable = (result.uncertainty > 0) & (stack.data < stack.data.max())
-        rows.append([item[usable][::7] for item in (error**2, result.uncertainty**2, result.mc_variance)])
-    rows = [[item.astype(float) for item in row] for row in rows if row[0].size]
+        rows.append(_errors(_denoise(model, stack, settings), stack, example.truth[0, 0]))
+    rows = [row for row in rows if row[0].size]
 
     def surprise(ratio: float) -> float:
         """How unlikely the errors are if each scene gets its own scale."""
@@ -50,8 +46,39 @@ def calibrate(model: Model, scenes: int, device: torch.device) -> ErrorCalibrati
 
     ratio = min(np.geomspace(0.25, 32, 15).tolist(), key=surprise)
     squares = np.concatenate([error / (learnt + ratio * spread) for error, learnt, spread in rows])
-    scale = float(np.quantile(squares, COVERED) / stats.chi2.ppf(COVERED, 1))
+    scale = _widening(squares)
     of_learnt, of_spread = round(scale, 3), round(scale * ratio, 3)
     # Most pixels lie in flat areas, but most of the error in bright ones, so the total needs its own factor.
     totals = [row[0].sum() / (of_learnt * row[1] + of_spread * row[2]).sum() for row in rows]
-    return ErrorCalibration(of_learnt, of_spread, round(float(np.median(totals)), 3))
+    return model.calibration._replace(learnt=of_learnt, spread=of_spread, total=round(float(np.median(totals)), 3))
+
+
+def calibrate_camera(model: Model, scenes: int, device: torch.device) -> ErrorCalibration:
+    """The same scale for the camera network, on the colour scenes that are given to it."""
+    studio, squares = Studio(Dice(SEED, device)), []
+    for _ in range(scenes):
+        example = draw_colour_examples(studio, 1, SIDE)
+        stack = Stack(example.values[0].movedim(0, -1).cpu().numpy(), "YXS")
+        result = _denoise(model, stack, Settings(steps=0, device=str(device)))
+        if result.report.channels[0].colour_camera:
+            error, variance, _ = _errors(result, stack, example.truth[0].movedim(0, -1))
+            squares.append(error / variance)
+    return model.calibration._replace(camera=round(_widening(np.concatenate(squares)), 3) if squares else 1.0)
+
+
+def _denoise(model: Model, stack: Stack, settings: Settings) -> Result:
+    result = follow(Job(settings, replace(model, calibration=UNCALIBRATED)).run(stack, Canvas(stack)), "calibration")
+    assert result
+    return result
+
+
+def _errors(result: Result, stack: Stack, truth: Tensor) -> list[np.ndarray]:
+    """At a sample of the pixels: the squared error, its stated variance, and the Monte Carlo variance."""
+    usable = (result.uncertainty > 0) & (stack.data < stack.data.max((0, 1)))
+    maps = (result.denoised - truth.cpu().numpy()) ** 2, result.uncertainty**2, result.mc_variance
+    return [item[usable][::7].astype(float) for item in maps]
+
+
+def _widening(squares: np.ndarray) -> float:
+    """From squared errors over their stated variances."""
+    return float(np.quantile(squares, COVERED) / stats.chi2.ppf(COVERED, 1))

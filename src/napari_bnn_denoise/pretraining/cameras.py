@@ -11,7 +11,7 @@ from ..model.filters import blur
 from ..model.networks import OPPONENTS, turn_colours
 from .bayer import develop
 from .dice import Dice
-from .specimens import filtered, frequencies, gaussian_transfer
+from .specimens import filtered, flat_top_transfer, frequencies, gaussian_transfer
 
 
 class Exposure(NamedTuple):
@@ -53,8 +53,7 @@ def expose(dice: Dice, scene: Tensor, frames: Tensor, photographic: bool) -> Exp
 
     if correlated and dice.toss(0.45 if photographic else 0.1):
         noisy = _compress(dice, noisy, typical * dice.log_uniform(0.1, 1.2, *each) / frames)
-    step = typical * dice.log_uniform(0.1, 1.5, *each) / frames
-    noisy = torch.lerp(noisy, (noisy / step).round() * step, dice.chance(0.25, *each) * may_clip_low)
+    noisy = _round(dice, noisy, typical * dice.log_uniform(0.1, 1.5, *each) / frames, 0.25 * may_clip_low)
     return _clip(dice, Exposure(noisy, signal[:, :1]), variance.sqrt(), may_clip_low)
 
 
@@ -83,8 +82,7 @@ def expose_colours(dice: Dice, scene: Tensor, photographic: bool, mosaic: bool) 
         coarser = dice.log_uniform(1, 2.7, *each)  # for the tints
         step = typical * dice.log_uniform(0.08, 1.5, *each) * torch.cat([coarser**0, coarser, coarser], 1)
         noisy = turn_colours(_compress(dice, turn_colours(noisy, OPPONENTS), step), OPPONENTS.T)
-    step = typical * dice.log_uniform(0.08, 1.5, *each) + 1e-9
-    noisy = torch.lerp(noisy, (noisy / step).round() * step, dice.chance(0.7 if mosaic else 0.2, *each))
+    noisy = _round(dice, noisy, typical * dice.log_uniform(0.08, 1.5, *each) + 1e-9, 0.7 if mosaic else 0.2)
     planes = [item.flatten(0, 1)[:, None] for item in (noisy, signal, blur(noise.square(), 4).sqrt() + 1e-6)]
     clipped = _clip(dice, Exposure(*planes[:2]), planes[2], scene.new_tensor(float(mosaic or photographic)))
     return Exposure(*(item.view_as(scene) for item in clipped))
@@ -160,8 +158,9 @@ def _demosaic(dice: Dice, count: int, side: int) -> tuple[Tensor, Tensor, Tensor
     sites = sites / sites.square().mean((2, 3), keepdim=True).sqrt()
     rows, columns = frequencies(side, dice.device)
     tent = (torch.cos(math.pi * rows) * torch.cos(math.pi * columns)).abs() ** dice.uniform(1, 2.2, *each)
-    radius = torch.lerp(torch.hypot(rows, columns), 0.8 * (rows.abs() + columns.abs()), dice.uniform(0, 1, *each))
-    flat_top = 1 / (1 + (radius / dice.uniform(0.22, 0.4, *each)) ** dice.uniform(3, 7, *each))
+    flat_top = flat_top_transfer(
+        side, dice.uniform(0, 1, *each), dice.uniform(0.22, 0.4, *each), dice.uniform(3, 7, *each)
+    )
     transfer = torch.lerp(tent, flat_top, dice.uniform(-1, 2, *each).clamp(0, 1))
     coarse = gaussian_transfer(side, dice.uniform(1.3, 3.5, *each), dice.device)
     blotches = (1 + dice.chance(0.7, *each) * dice.uniform(0, 7, *each) * coarse).sqrt()
@@ -177,6 +176,10 @@ def _compress(dice: Dice, planes: Tensor, step: Tensor) -> Tensor:
     blocks = planes.roll(shift, (2, 3)).unfold(2, 8, 8).unfold(3, 8, 8)
     blocks = cosines.T @ ((cosines @ blocks @ cosines.T / steps).round() * steps) @ cosines
     return blocks.transpose(3, 4).reshape_as(planes).roll((-shift[0], -shift[1]), (2, 3))
+
+
+def _round(dice: Dice, planes: Tensor, step: Tensor, chance: float | Tensor) -> Tensor:
+    return torch.where(dice.uniform(0, 1, len(planes), 1, 1, 1) < chance, (planes / step).round() * step, planes)
 
 
 def _clip(dice: Dice, exposure: Exposure, sd: Tensor, may_clip_low: Tensor) -> Exposure:

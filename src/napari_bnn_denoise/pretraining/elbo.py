@@ -39,6 +39,10 @@ def noise_divergence(alpha: Tensor, log_beta: Tensor, local_noise: Tensor) -> Te
     )
 
 
+def _distance(correlation: Tensor, truth: Tensor) -> Tensor:
+    return (correlation - truth).square().add(1e-3).sqrt().mean()
+
+
 def grey_loss(vdn: VDN, batch: Examples, dice: Dice) -> tuple[Tensor, Tensor]:
     """The negative ELBO, plus likelihoods for the error variance and the noise's correlation.
 
@@ -67,7 +71,7 @@ def grey_loss(vdn: VDN, batch: Examples, dice: Dice) -> tuple[Tensor, Tensor]:
     likelihood = average((1 - hidden) * expected_log_likelihood(residual, latent * unit, noise.alpha, noise.log_beta))
 
     error_term = average(estimate.log_error + error.detach() * torch.exp(-estimate.log_error))
-    correlation_term = (noise.correlation - batch.correlation).square().add(1e-3).sqrt().mean()
+    correlation_term = _distance(noise.correlation, batch.correlation)
     losses = image_term + noise_term - likelihood + 8 * error_term
     # One dazzling bead on a black field would otherwise steer its whole batch.
     loss = (losses / (losses.detach() / OUTLIER).clamp_min(1)).mean() + 30 * correlation_term
@@ -90,6 +94,6 @@ def camera_loss(vdn: VDN, batch: ColourExamples, _: Dice) -> tuple[Tensor, Tenso
     noise_term = surprise(torch.cat([noise, turn_colours(noise, OPPONENTS)], 1).square(), estimate.noise)
     error_term = surprise(error, estimate.error)
     camera_term = F.binary_cross_entropy_with_logits(estimate.camera, batch.camera.expand_as(estimate.camera))
-    correlation_term = (estimate.votes.mean((2, 3)) - batch.correlation).square().add(1e-3).sqrt().mean()
+    correlation_term = _distance(estimate.votes.mean((2, 3)), batch.correlation)
     loss = 50 * image_term + 4 * noise_term + 4 * error_term + 2 * camera_term + 20 * correlation_term
     return loss, torch.stack([10 / math.log(10) * image_term, noise_term, error_term, camera_term]).detach()

@@ -27,6 +27,13 @@ def sharpening_transfer(side: int, variance: Tensor) -> Tensor:
     return torch.exp(2 * math.pi**2 * variance * (rows**2 + columns**2))
 
 
+def flat_top_transfer(side: int, angular: Tensor, cut: Tensor, steepness: Tensor) -> Tensor:
+    """Passes a disc of frequencies, or a diamond if `angular` is 1."""
+    rows, columns = frequencies(side, cut.device)
+    radius = torch.lerp(torch.hypot(rows, columns), 0.8 * (rows.abs() + columns.abs()), angular)
+    return 1 / (1 + (radius / cut) ** steepness)
+
+
 def filtered(image: Tensor, transfer: Tensor) -> Tensor:
     return torch.fft.irfft2(torch.fft.rfft2(image) * transfer, image.shape[-2:])
 

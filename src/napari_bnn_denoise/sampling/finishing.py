@@ -10,6 +10,7 @@ from torch import Tensor
 from ..model.filters import box, local_mean
 from ..model.networks import Planes
 from ..survey.channel import Channel
+from ..survey.colours import Mixing
 from ..survey.noise import NoiseLine, noise_kernel
 from ..survey.windows import BLOCK, Window
 
@@ -29,6 +30,10 @@ class Answer(NamedTuple):
 
     def lerp(self, other: "Answer", share: Tensor) -> "Answer":
         return Answer(*(own.lerp(its, share) for own, its in zip(self, other, strict=True)))
+
+    def joined(self, mixing: Mixing) -> "Answer":
+        """For the colours, if this one is for their components."""
+        return Answer(mixing.join(self.mean), *(mixing.join(variance, 2) for variance in self[1:]))
 
 
 def finish(window: Window, channel: Channel, answer: Answer) -> Answer:

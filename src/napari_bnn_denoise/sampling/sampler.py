@@ -102,8 +102,8 @@ class Sampler:
             # Where the estimate leans on each pixel, the exam's hidden ones say little.
             mean = mean.lerp(rebuilt, self.trust.twins * (1 - box(error) / noise.clamp_min(1e-30)).clamp_min(0))
         mean = restore_edges(window, mean, noise, self.channel.component_noise.correlation)
-        of_learnt, of_samples, _ = self.model.calibration
-        answer = Answer(mean, of_learnt * error + of_samples * box(mc_variance), mc_variance, noise)
+        weights = self.model.calibration
+        answer = Answer(mean, weights.learnt * error + weights.spread * box(mc_variance), mc_variance, noise)
         if self.channel.relations.mixing:
             answer = unmix(self.model, self.channel, window, answer)
         return finish(window, self.channel, answer)

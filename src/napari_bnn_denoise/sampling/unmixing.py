@@ -20,11 +20,11 @@ def unmix(model: Model, channel: Channel, window: Window, answer: Answer) -> Ans
     """
     mixing, alone = channel.relations.mixing, each_alone(model, channel, window)
     assert mixing
-    mixed = Answer(mixing.join(answer.mean), *(mixing.join(item, 2) for item in answer[1:]))
+    mixed = answer.joined(mixing)
     worse = blur(_log_ratio(box(mixed.error), box(alone.error)), 4)
     worse += _log_ratio(blur(mixed.noise, 2), blur(alone.noise, 2))
     share = torch.maximum(torch.sigmoid(4 * (worse - HANDICAP)), window.planes.valid - window.components.valid)
-    return mixed.lerp(alone, share)._replace(noise=alone.noise)
+    return mixed.lerp(alone, share)._replace(mc_variance=(1 - share) ** 2 * mixed.mc_variance, noise=alone.noise)
 
 
 def each_alone(model: Model, channel: Channel, window: Window) -> Answer:

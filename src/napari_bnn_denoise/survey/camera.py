@@ -24,9 +24,8 @@ class Camera(NamedTuple):
     of_brightness: np.ndarray
     limits: list[NoiseLimit]
 
-    def believed(self, window: Window, estimate: CameraEstimate) -> Tensor:
+    def believed(self, blocks: Blocks, estimate: CameraEstimate) -> Tensor:
         """The share of the estimate's σ² that is noise. The mosaic gives fine texture false colour, like noise."""
-        blocks = _blocks(window, estimate)
         share = np.median((blocks.under(self.limits) / blocks.variance)[:3], 0).clip(1e-3, 1)
         return enlarge(estimate.noise.new_tensor(share)[None, None], GRID)
 
@@ -44,16 +43,16 @@ def find_camera(vdn: VDN, windows: list[Window], variances: list[np.ndarray]) ->
     # It overlooks noise that has no colour, as in a tinted grey image.
     if odds < CONVINCING or found < OVERLOOKED * sum(variance[:3].sum() for variance in variances):
         return None
-    blocks = [_blocks(window, estimate) for window, estimate in zip(windows, estimates, strict=True)]
+    blocks = [camera_blocks(window, estimate) for window, estimate in zip(windows, estimates, strict=True)]
     limits = [fit_noise_limit(level, noise).times(PATCHY) for level, noise, _ in by_colour(blocks)]
     of_colours, of_brightness = np.array(votes, np.float32).reshape(2, -1)
     camera = Camera(of_colours, of_brightness, limits)
     return camera, [
-        np.concatenate([window.variance(estimate.noise[:3] * camera.believed(window, estimate)), variance[3:]])
-        for window, estimate, variance in zip(windows, estimates, variances, strict=True)
+        np.concatenate([window.variance(estimate.noise[:3] * camera.believed(its, estimate)), variance[3:]])
+        for window, its, estimate, variance in zip(windows, blocks, estimates, variances, strict=True)
     ]
 
 
-def _blocks(window: Window, estimate: CameraEstimate) -> Blocks:
+def camera_blocks(window: Window, estimate: CameraEstimate) -> Blocks:
     """An alpha channel gets a row too, which nothing reads."""
     return Blocks.of(window, [], estimate.noise[: len(window.planes.values)])

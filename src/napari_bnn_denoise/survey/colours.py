@@ -7,10 +7,9 @@ The others are mostly smooth, and get the first as a guide to their edges.
 from typing import NamedTuple
 
 import numpy as np
-import torch
 from torch import Tensor
 
-from ..model.networks import OPPONENTS
+from ..model.networks import OPPONENTS, turn_colours
 
 
 class Mixing(NamedTuple):
@@ -34,8 +33,8 @@ class Mixing(NamedTuple):
 
     def join(self, components: Tensor, power: int = 1) -> Tensor:
         """Colours from components, or with `power` 2 the variances of colours from theirs."""
-        inverse, colours = components.new_tensor(np.linalg.inv(self.matrix) ** power), components.clone()
-        colours[self.members] = torch.einsum("ij,j...->i...", inverse, components[self.members])
+        colours = components.clone()
+        colours[self.members] = turn_colours(components[self.members], np.linalg.inv(self.matrix) ** power, axis=0)
         return colours
 
 
