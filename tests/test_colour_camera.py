@@ -91,7 +91,7 @@ def test_gaps_alpha_and_tiles_change_little(section, random, monkeypatch):
     whole = run(noisy).denoised
     flawed = np.dstack([noisy, np.full(noisy.shape[:2], 255.0)])
     flawed[20:40, 20:40, 1] = np.nan
-    monkeypatch.setattr(canvas, "TILE", 96)
+    monkeypatch.setattr(canvas, "COLOUR_TILE", 96)
     result = run(flawed, "YXS")
     assert is_camera(result)
     np.testing.assert_array_equal(np.isnan(result.denoised), np.isnan(flawed))

@@ -7,16 +7,20 @@ import torch
 from common import CORRELATED, best_blur, draw_lattice, expose, psnr
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy import ndimage
 
 from napari_bnn_denoise import run
+from napari_bnn_denoise.learning import exam
+from napari_bnn_denoise.learning.study import Study
 from napari_bnn_denoise.learning.trainer import Trainer, penalty_gradients
 from napari_bnn_denoise.model.filters import fill
 from napari_bnn_denoise.model.masks import Hole, hide
 from napari_bnn_denoise.model.model import Model
-from napari_bnn_denoise.model.networks import Planes
+from napari_bnn_denoise.model.networks import Planes, gather
 from napari_bnn_denoise.model.passes import ORIENTATIONS, d_net_pass, examine
 from napari_bnn_denoise.model.posterior import Posterior
-from napari_bnn_denoise.settings import PRESETS
+from napari_bnn_denoise.settings import PRESETS, Settings
+from napari_bnn_denoise.stacks.stack import Stack
 
 
 @pytest.fixture(scope="module")
@@ -175,3 +179,23 @@ def test_learning_does_no_harm_to_bright_images(truth, photons, random):
     scene = truth[:160, :160] / truth.mean() * photons
     noisy = random.poisson(scene)
     assert psnr(run(noisy, steps=60).denoised, scene) > psnr(run(noisy, steps=0).denoised, scene) - 0.1
+
+
+def test_steins_estimate_agrees_with_the_truth_about_a_bolder_network(random, monkeypatch):
+    """Told of less noise, D-Net keeps more texture, as one that has learnt from a busy picture does."""
+    monkeypatch.setattr(exam, "STEIN_SLACK", 0)
+    scene = ndimage.gaussian_filter(random.normal(0, 3, (384, 384)), 2)
+    vdn, stack = Model.load().vdn, Stack(random.normal(scene), "YX")
+    study = Study(vdn, Settings(), torch.device("cpu"))
+    (lesson,) = study.gather_lessons([stack])
+
+    def bolder(evidence):
+        return vdn.d_net(evidence._replace(maps=evidence.maps * torch.tensor([1, 1, 1, 0.9, *[1] * 5])[:, None, None]))
+
+    evidence = gather(lesson.planes, lesson.noise_map, lesson.correlation)
+    change = d_net_pass(bolder, evidence, ORIENTATIONS[0])[0] - lesson.estimate
+    truth = lesson.planes.values - torch.from_numpy((stack.data - scene) / lesson.unit)
+    right = float((change * (truth - lesson.estimate)).sum() / change.square().sum())
+    assert exam.sit_exam(vdn, bolder, [lesson]).visible.share(0) == pytest.approx(
+        right, abs=1.5
+    )  # -6 if untold of the nudge

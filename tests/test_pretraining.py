@@ -94,6 +94,16 @@ def test_command_writes_weights_with_their_recipe(tmp_path, short_presets):
     assert min(model.calibration) > 0
 
 
+def test_the_camera_course_calibrates_its_own_network_only(tmp_path):
+    arguments = "--course camera --rounds 1 --steps 1 --batch 2 --side 32 --calibration-scenes 4"
+    files = "--start", SHIPPED, "--checkpoint", tmp_path / "c.pt", "--output", tmp_path / "w.safetensors"
+    main([*arguments.split(), *map(str, files)])
+    before, after = Model.load().calibration, Model.load(tmp_path / "w.safetensors").calibration
+    assert after._replace(camera=before.camera) == before
+    assert after.camera not in (1, before.camera)
+    assert 0.4 < after.camera < 3
+
+
 def test_shipped_weights_are_small_and_say_what_made_them():
     assert SHIPPED.stat().st_size < 20e6
     for course in train.COURSES:

@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 from scipy import ndimage
 
 from napari_bnn_denoise import run
+from napari_bnn_denoise.sampling import sampler
 from napari_bnn_denoise.stacks import canvas
 from napari_bnn_denoise.survey.noise import fit_noise_limit
 
@@ -114,3 +115,19 @@ def test_similar_patches_help_repeating_structure_in_any_tiling(random, monkeypa
 def test_similar_patches_stay_out_of_correlated_noise(random):
     noisy = draw_lattice(96) + ndimage.gaussian_filter(random.normal(0, 10, (96, 96)), 0.8)
     assert run(noisy, preset="best", steps=0).report.channels[0].similar_patches == 0
+
+
+def test_a_blank_row_beside_a_busy_one_stays_flat(random):
+    scene = 8 * ndimage.gaussian_filter(random.normal(size=(64, 512)), 2)
+    scene[0] = -2
+    assert rms(quick(random.normal(scene)).denoised[0] + 2) < 0.33
+
+
+def test_a_spot_on_a_blank_row_is_kept(random, monkeypatch):
+    scene = 8 * ndimage.gaussian_filter(random.normal(size=(64, 512)), 2)
+    scene[0] = -2
+    scene[0, 250:254] += 8
+    noisy = random.normal(scene)
+    height = quick(noisy).denoised[0, 250:254].mean() + 2
+    monkeypatch.setattr(sampler, "restore_edges", lambda _, mean, *__: mean)
+    assert height > 0.85 * (quick(noisy).denoised[0, 250:254].mean() + 2)

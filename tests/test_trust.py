@@ -124,4 +124,4 @@ def test_learning_leaves_spots_their_flux(random):
     result = run(noisy)
     assert result.model.trust > 0.3
     kept, raw = ((image[pattern > 0.01] - image[pattern < 1e-5].mean()).sum() for image in (result.denoised, noisy))
-    assert kept == pytest.approx(raw, rel=0.03)
+    assert kept == pytest.approx(raw, rel=0.02)

@@ -10,6 +10,7 @@ import numpy as np
 import psutil
 import pytest
 import tifffile
+from colour_camera import photograph
 from qtpy.QtCore import QThreadPool
 from qtpy.QtWidgets import QApplication, QFileDialog, QPlainTextEdit
 
@@ -290,3 +291,20 @@ def test_fifty_runs_leak_nothing(viewer, open_widget, press):
     assert sum(result() is not None for result in results) == 1
     assert threading.active_count() <= before[0] + 2
     assert len(process.open_files()) <= before[1]
+
+
+@pytest.mark.parametrize("case", ["colour camera", "saved model"])
+def test_a_run_without_learning_leaves_the_expected_times(viewer, open_widget, press, case, tmp_path):
+    scene = 235 * np.exp(-samples.draw_cells(96)[0][..., None] * [0.03, 0.04, 0.02])
+    image = photograph(scene, 400, np.random.default_rng(0), polished=True)[0] if case == "colour camera" else MOVIE[0]
+    viewer.add_image(image, name="image")
+    widget, model = open_widget(), None
+    if case == "saved model":
+        run(image).model.save(model := tmp_path / "model.safetensors")
+        widget.form.model.value = model
+    before = widget.form.quality.native.itemText(3)
+    press(widget, widget.denoise)
+    expected = run(image, model=model)
+    assert expected.report.channels[0].colour_camera == (case == "colour camera")
+    np.testing.assert_array_equal(viewer.layers["image denoised"].data, expected.denoised)
+    assert widget.form.quality.native.itemText(3) == before

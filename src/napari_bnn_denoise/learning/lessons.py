@@ -10,13 +10,13 @@ from torch import Tensor
 
 from ..model.filters import box
 from ..model.masks import Hole, hide
-from ..model.networks import VDN, Planes
+from ..model.networks import LAGS, VDN, Planes
 from ..model.passes import ORIENTATIONS, d_net_pass
 from ..survey.channel import Channel
-from ..survey.correlation import ALONG, STRONG, along_axes
 from ..survey.windows import Window
 
 HELD_OUT = 0.1
+STRONG = 0.1  # correlation from which a neighbour is hidden along with a pixel
 MINOR = 0.2  # how often a minor component is drawn beside the first, which has most of the error
 
 
@@ -85,10 +85,19 @@ def paper_scale(channel: Channel, window: Window) -> tuple[Tensor, Tensor]:
 
 
 def _shared_noise(correlation: np.ndarray, residual: Tensor) -> tuple[Hole, tuple[float, float]]:
-    """The hole that hides strongly correlated neighbours, and the faint correlation of those it leaves."""
+    """The hole that hides strongly correlated neighbours, and the faint correlation of those it leaves.
+
+    S-Net's estimate is too coarse for the faint correlation of most scanners. The residual's second
+    difference across an axis holds almost no signal, and gives the correlation along it to ±0.005.
+    """
     reaches, faint = [], []
-    for axis, measured in enumerate(along_axes(residual).tolist()):
-        learnt = correlation[:, ALONG[axis]].max(0)
-        reaches.append(max((lag + 1 for lag in range(3) if max(abs(measured[lag]), learnt[lag]) > STRONG), default=0))
-        faint.append(0.0 if reaches[-1] else measured[0])
+    for axis, across in ((2, 3), (3, 2)):
+        noise = residual.diff(2, across)
+        noise = noise / (box(box(box(noise.square()))).sqrt() + 0.1 * noise.abs().mean() + 1e-12)
+        noise = noise.movedim(axis, 0)
+        power = noise.square().mean().clamp_min(1e-12)
+        measured = {lag: float((noise[lag:] * noise[:-lag]).mean() / power) for lag in (1, 2, 3)}
+        learnt = {lag: correlation[:, LAGS.index((lag, 0) if axis == 2 else (0, lag))].max() for lag in measured}
+        reaches.append(max((lag for lag in measured if max(abs(measured[lag]), learnt[lag]) > STRONG), default=0))
+        faint.append(0.0 if reaches[-1] else measured[1])
     return Hole(*reaches), (faint[0], faint[1])

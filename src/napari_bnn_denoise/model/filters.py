@@ -39,10 +39,12 @@ def local_mean(image: Tensor, weight: Tensor, block: int) -> Tensor:
 def keep_flux(refined: Tensor, estimate: Tensor, noise: Tensor, valid: Tensor) -> Tensor:
     """Near anything that the estimate shows, a refinement may move light within a few pixels only.
 
-    Small spots would otherwise lose 3 or 4% of their flux.
+    Small spots would otherwise lose 3 or 4% of their flux. It goes back mostly to the detail, not to its surroundings.
     """
-    detail = local_mean((estimate - local_mean(estimate, valid, 4)).square(), valid, 4)
-    return refined - local_mean(refined - estimate, valid, 4) * detail / (detail + 0.02 * noise).clamp_min(1e-30)
+    detail, faint = (estimate - local_mean(estimate, valid, 4)).square(), 0.02 * noise + 1e-30
+    near, share = local_mean(detail, valid, 4), (box(detail * valid) + faint).sqrt()
+    gained = local_mean(refined - estimate, valid, 4) * near / (near + faint)
+    return refined - gained * share / blur(share, 4)
 
 
 def fine_band(image: Tensor) -> Tensor:

@@ -2,7 +2,7 @@
 
 A threshold on each group's cosines (as in BM3D) finds what the network missed. With the network's estimate, that
 guides a ridge regression among the group's patches (as in Herbreteau and Kervrann's NL-Ridge). Both take the noise to
-be white.
+be white, and run first at half the resolution.
 """
 
 from collections.abc import Callable
@@ -109,5 +109,5 @@ def _ridge(raw: Tensor, guide: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
     products, wanted = guide @ guide.mT, RIDGE * raw.shape[2] * noise
     # Where there is next to no noise, float32 needs a larger ridge, and the guide stands instead.
     ridge = wanted + 1e-5 * products.amax((1, 2), keepdim=True)
-    mixture = torch.linalg.solve(products + ridge * torch.eye(raw.shape[1], device=raw.device), products)
+    mixture = torch.linalg.solve(products + ridge * raw.new_ones(raw.shape[1]).diag(), products)
     return guide.lerp(mixture @ raw, wanted / ridge), mixture.square().sum(2, keepdim=True) + 0.02

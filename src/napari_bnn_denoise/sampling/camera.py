@@ -33,8 +33,8 @@ def denoise_camera(model: Model, channel: Channel, window: Window, samples: int,
         evidence = gather(planes, white, white.new_zeros(3, len(LAGS)))
         first, error = d_net_pass(model.vdn.d_net, evidence, ORIENTATIONS[0])
         mean, mc_variance = moments(fixed_samples(model.vdn.d_net, evidence, first, samples // 2), first)
-        in_context = Answer(mean, error, mc_variance, white).joined(OF_CAMERA)._replace(noise=rgb.noise)
-        rgb = rgb.lerp(in_context, 1 - 1 / (1 + planes.counts[0].sum()))
+        in_context = Answer(mean, model.calibration.learnt * error, mc_variance, white).joined(OF_CAMERA)
+        rgb = rgb.lerp(in_context._replace(noise=rgb.noise), 1 - 1 / (1 + planes.counts[0].sum()))
     if twins:
         guide = turn_colours(rgb.mean, OPPONENTS, axis=0)
         rebuilt = OF_CAMERA.join(rebuild(planes, OF_CAMERA.members, guide, FOR_TWINS * white))

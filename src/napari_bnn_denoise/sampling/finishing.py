@@ -4,7 +4,6 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 from ..model.filters import box, local_mean
@@ -16,9 +15,6 @@ from ..survey.windows import BLOCK, Window
 
 SPOT_THRESHOLD = 0.75  # standard deviations of a matched filter
 SPOT_HINT = 0.11  # of σ, for each further one
-EDGE, STRETCH = 3, 129  # pixels across and along
-SHORTEST = 40  # pixels; shorter stretches count less, or a small picture would be mostly edge
-EDGE_THRESHOLD = 2.5  # standard deviations of a stretch's mean
 BEYOND_CEILING = 0.25  # of the range of brightness: the doubt deep in a saturated area
 
 
@@ -41,27 +37,6 @@ def finish(window: Window, channel: Channel, answer: Answer) -> Answer:
     mean, error = defer_to_raw(window.planes, answer.mean, answer.error, noise)
     mean, error = hint_at_faint_spots(window, channel, mean, error, noise)
     return Answer(restore_brightness(window.planes, mean, noise), error, answer.mc_variance, noise)
-
-
-def restore_edges(window: Window, mean: Tensor, noise: Tensor, correlation: np.ndarray) -> Tensor:
-    """A sensor's outermost rows often differ from the rest, which only a long stretch of them shows."""
-    values, valid, *_ = window.components
-    mean = mean.clone()
-    for axis, size in enumerate(window.cleaned.values.shape[1:]):
-        edges = sorted({*range(min(EDGE, size)), *range(max(size - EDGE, 0), size)})
-        whole = [item.movedim(2 + axis, 2) for item in (values, mean, noise, valid)]
-        raw, estimate, variance, known = (item[:, :, edges] for item in whole)
-        missed, chance, count = (_along(item * known) for item in (raw - estimate, variance, 1))
-        shared = mean.new_tensor([max(noise_kernel(row).take(3, axis).sum(), 1) for row in correlation])
-        chance = EDGE_THRESHOLD**2 * shared.view(-1, 1, 1, 1) * _along(chance)
-        share = (1 - chance / _along(missed.square()).clamp_min(1e-30)).clamp_min(0)
-        whole[1][:, :, edges] += share * missed * count**3 / (count**4 + SHORTEST**4)
-    return mean
-
-
-def _along(rows: Tensor) -> Tensor:
-    """Sums over a stretch."""
-    return F.avg_pool2d(rows, (1, STRETCH), 1, (0, STRETCH // 2)) * STRETCH
 
 
 def sharpen_noise_map(window: Window, lines: list[NoiseLine], mean: Tensor, noise: Tensor) -> Tensor:

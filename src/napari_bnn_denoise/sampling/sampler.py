@@ -19,7 +19,8 @@ from ..survey.channel import Channel
 from ..survey.windows import BLOCK, Window, WindowReader
 from .camera import denoise_camera
 from .draws import adapted_samples, fixed_samples, moments, paper_samples
-from .finishing import Answer, as_images, finish, restore_edges, sharpen_noise_map
+from .edges import restore_edges
+from .finishing import Answer, as_images, finish, sharpen_noise_map
 from .unmixing import unmix
 
 HALO = 64
@@ -101,7 +102,7 @@ class Sampler:
             rebuilt = rebuild(window.components, self.channel.component_noise.members, mean, noise)
             # Where the estimate leans on each pixel, the exam's hidden ones say little.
             mean = mean.lerp(rebuilt, self.trust.twins * (1 - box(error) / noise.clamp_min(1e-30)).clamp_min(0))
-        mean = restore_edges(window, mean, noise, self.channel.component_noise.correlation)
+        mean = restore_edges(window, mean, error, noise, self.channel.component_noise.correlation)
         weights = self.model.calibration
         answer = Answer(mean, weights.learnt * error + weights.spread * box(mc_variance), mc_variance, noise)
         if self.channel.relations.mixing:

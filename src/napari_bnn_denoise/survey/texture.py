@@ -9,7 +9,6 @@ from ..model.filters import enlarge
 from ..model.networks import GRID, VDN, Evidence, Noise, gather
 from ..model.passes import s_net_pass
 from .blocks import Blocks, by_colour
-from .correlation import confirmed
 from .noise import NoiseLimit, fit_noise_limit
 from .spectrum import corner_share, is_grain, outer_energy, white_variance
 from .windows import Window
@@ -68,7 +67,7 @@ def profile_noise(
     Texture only ever adds to S-Net's estimate, so the quietest places of each brightness know best.
     """
     noises = [s_net_pass(vdn, window.seen_as(members)) for window in windows]
-    correlation = confirmed(vdn, windows[0].seen_as(members), noises[0].variance, _vote(windows, members, noises))
+    correlation = _vote(windows, members, noises)
     grainy = correlation[:, :2].min() > BLURRED and all(
         is_grain(window.seen_as(members), _step(window)) for window in windows
     )
