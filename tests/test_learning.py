@@ -8,6 +8,7 @@ from common import CORRELATED, best_blur, draw_lattice, expose, psnr
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import ndimage
+from torch.utils._python_dispatch import TorchDispatchMode
 
 from napari_bnn_denoise import run
 from napari_bnn_denoise.learning import exam
@@ -199,3 +200,22 @@ def test_steins_estimate_agrees_with_the_truth_about_a_bolder_network(random, mo
     assert exam.sit_exam(vdn, bolder, [lesson]).visible.share(0) == pytest.approx(
         right, abs=1.5
     )  # -6 if untold of the nudge
+
+
+@pytest.mark.parametrize("preset", ["default", "paper"])
+def test_a_step_would_never_wait_for_a_gpu(preset, random, monkeypatch, short_presets):
+    operations, step = set(), Trainer.step
+
+    class Recorder(TorchDispatchMode):
+        def __torch_dispatch__(self, operation, types, arguments, options=None):
+            operations.add(operation.overloadpacket.__name__)
+            return operation(*arguments, **options or {})
+
+    def recorded(self):
+        with Recorder():
+            return step(self)
+
+    monkeypatch.setattr(Trainer, "step", recorded)
+    run(random.poisson(9, (32, 32, 3)), preset=preset, steps=2)
+    assert "convolution_backward" in operations
+    assert not operations & {"_local_scalar_dense", "nonzero", "lift_fresh", "index"}  # these cross to or from the host

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..model.filters import enlarge
+from ..model.filters import blur, enlarge, fine_band
 from ..model.networks import GRID, VDN, CameraEstimate
 from ..model.passes import ORIENTATIONS, camera_pass
 from .blocks import Blocks, by_colour
@@ -16,6 +16,7 @@ from .windows import Window
 UNEVEN = 4  # one camera's colours differ by less in the size of their finest band
 CONVINCING = 2  # log odds; in doubt, S-Net and learning do less harm
 OVERLOOKED = 0.5  # of S-Net's σ²
+ALIASED = 0.08  # of the energy of fine detail, which the mosaic turns into false colour
 PATCHY = 4  # times the quietest places' σ²; a camera that smooths its pictures spares the busy places
 
 
@@ -27,7 +28,9 @@ class Camera(NamedTuple):
     def believed(self, blocks: Blocks, estimate: CameraEstimate) -> Tensor:
         """The share of the estimate's σ² that is noise. The mosaic gives fine texture false colour, like noise."""
         share = np.median((blocks.under(self.limits) / blocks.variance)[:3], 0).clip(1e-3, 1)
-        return enlarge(estimate.noise.new_tensor(share)[None, None], GRID)
+        texture = blur(fine_band(estimate.mean.mean(0, keepdim=True)).square(), 4)
+        noise = blur(estimate.noise[:3].mean(0, keepdim=True), 4) + 1e-30
+        return enlarge(noise.new_tensor(share)[None, None], GRID) * noise / (noise + ALIASED * texture)
 
 
 def find_camera(vdn: VDN, windows: list[Window], variances: list[np.ndarray]) -> tuple[Camera, list[np.ndarray]] | None:
