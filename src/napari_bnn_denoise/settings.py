@@ -24,6 +24,7 @@ class Preset:
     pull: float = 50
     push: float = 0.005
     spread: float = 1e-3  # s at the start
+    boldness: float = 1.2  # times the exam's trust; that judges one pass, and a mean of several bears more
     crop: int = 96
     crops: int = 3  # in each step
     twins: bool = False  # whether similar patches may refine the estimate
@@ -37,7 +38,10 @@ class Preset:
 PRESETS = {
     "instant": Preset(steps=0, samples=4),
     "default": Preset(steps=110, samples=8),
-    "best": Preset(steps=1100, samples=32, keep=0.75, anchor=0.3, rate=2.5e-4, pull=10, spread=2e-3, twins=True),
+    "best": Preset(
+        steps=1100, samples=32, keep=0.75, anchor=0.3, rate=2.5e-4,
+        pull=10, spread=2e-3, boldness=1, twins=True,
+    ),
     "paper": Preset(
         steps=100_000, samples=100, keep=0.7, rate=1e-4, rho_rate=1e-4,
         pull=0.01, push=0.05, crop=1024, crops=1, from_scratch=True,

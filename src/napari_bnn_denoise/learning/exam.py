@@ -14,7 +14,7 @@ from ..survey.noise import noise_kernel
 from .lessons import Lesson
 
 HOLE_HANDICAP = 0.008  # of σ², for each further pixel of a hole
-STEIN_SLACK = 0.005  # of σ²: how far skewed noise and a slightly wrong σ mislead Stein's estimate
+STEIN_SLACK = 0.01  # of σ²: how far skewed noise and a slightly wrong σ mislead Stein's estimate
 MOSTLY_WRONG = 0.25  # if no more of a change is right, none of it is used
 TWIN_HANDICAP = 0.1  # similar patches help hidden pixels more than seen ones
 NUDGE = 0.3  # of σ

@@ -70,7 +70,7 @@ class Study:
         by_stack = defaultdict(list)
         for channel in self.taught:
             by_stack[channel.stack].append(self._exam(channel, posterior).trust)
-        return statistics.median_low(map(max, by_stack.values()))
+        return min(self.settings.plan.boldness * statistics.median_low(map(max, by_stack.values())), 1.0)
 
     def trust(self, channel: Channel, model: Model) -> float:
         """The model's own trust, so that all data pass one filter, unless that would harm this channel.

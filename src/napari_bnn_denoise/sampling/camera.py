@@ -13,7 +13,7 @@ from ..model.model import Model
 from ..model.networks import GRID, LAGS, OPPONENTS, Planes, gather, turn_colours
 from ..model.passes import ORIENTATIONS, camera_pass, d_net_pass
 from ..model.twins import rebuild
-from ..survey.camera import Camera, camera_blocks
+from ..survey.camera import Camera, camera_blocks, unaliased
 from ..survey.channel import Channel
 from ..survey.colours import OF_CAMERA
 from ..survey.noise import shared_area
@@ -57,6 +57,6 @@ def _by_camera_net(model: Model, camera: Camera, window: Window, samples: int) -
     )
     noise = first.noise * share
     white = shared_area(camera.of_brightness) * local_mean(noise[3:4], colours.valid, GRID)
-    error = model.calibration.camera * first.error
+    error = model.calibration.camera * first.error / unaliased(first)  # to leave more in makes it no surer
     answer = Answer(window.planes.values[:3].lerp(mean, share), error * share, mc_variance * share**2, noise[:3])
     return answer, white.expand(3, -1, -1, -1)

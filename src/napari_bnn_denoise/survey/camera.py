@@ -28,9 +28,14 @@ class Camera(NamedTuple):
     def believed(self, blocks: Blocks, estimate: CameraEstimate) -> Tensor:
         """The share of the estimate's σ² that is noise. The mosaic gives fine texture false colour, like noise."""
         share = np.median((blocks.under(self.limits) / blocks.variance)[:3], 0).clip(1e-3, 1)
-        texture = blur(fine_band(estimate.mean.mean(0, keepdim=True)).square(), 4)
-        noise = blur(estimate.noise[:3].mean(0, keepdim=True), 4) + 1e-30
-        return enlarge(noise.new_tensor(share)[None, None], GRID) * noise / (noise + ALIASED * texture)
+        return enlarge(estimate.noise.new_tensor(share)[None, None], GRID) * unaliased(estimate)
+
+
+def unaliased(estimate: CameraEstimate) -> Tensor:
+    """The share of its σ² that fine detail nearby cannot explain."""
+    texture = blur(fine_band(estimate.mean.mean(0, keepdim=True)).square(), 4)
+    noise = blur(estimate.noise[:3].mean(0, keepdim=True), 4) + 1e-20
+    return (noise / (noise + ALIASED * texture)).clamp_min(1e-3)
 
 
 def find_camera(vdn: VDN, windows: list[Window], variances: list[np.ndarray]) -> tuple[Camera, list[np.ndarray]] | None:
