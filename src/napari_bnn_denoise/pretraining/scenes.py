@@ -72,7 +72,8 @@ class Studio:
         tints = hues * torch.lerp(torch.ones_like(light), 2 * light, dice.uniform(0, 1.5, *each).clamp_max(1))
         smear = dice.chance(0.6, *each) * dice.uniform(0, 1.3, *each)
         tints = filtered(tints, gaussian_transfer(side, smear, dice.device))
-        scene = filtered(turn_colours(torch.cat([3**0.5 * light, tints], 1), OPPONENTS.T), self._lens(count, side))
+        scene = turn_colours(torch.cat([3**0.5 * light, tints], 1), OPPONENTS.T) * self._grain(count, side, 0.5)
+        scene = filtered(scene, self._lens(count, side))
         return (scene + self._rulings(count, side, 0.3) * (1 + 0.3 * dice.normal(count, 3, 1, 1))).clamp_min(0.005)
 
     def _dyed(self, count: int, side: int) -> Tensor:
@@ -80,6 +81,7 @@ class Studio:
         dice, each = self.dice, (count, 1, 1, 1)
         colours = dice.uniform(0.15, 1, 2, count, 3, 1, 1) ** 2 * dice.log_uniform(0.2, 1.5, 2, *each)
         dyes = (torch.stack([self.draw(count, side, 0, False) for _ in colours]) * colours).sum(0)
+        dyes = dyes * self._grain(count, side, 0.3)
         return torch.lerp(dyes, 0.9 * torch.exp(-2 * dyes) + 0.01, dice.chance(0.5, *each))
 
     def _view(self, bank: Tensor, count: int, side: int, contexts: int, photographic: bool) -> Tensor:
@@ -179,6 +181,18 @@ class Studio:
             * dice.log_uniform(0.03, 0.7, *each)
             * dice.chance(chance, *each)
         )
+
+    def _grain(self, count: int, side: int, chance: float) -> Tensor:
+        """A factor near 1 for red, green and blue. Real surfaces and stains are grainy all over, often in colour too."""
+        dice, each = self.dice, (count, 1, 1, 1)
+        radius = torch.hypot(*frequencies(side, dice.device))
+        spectrum = (1 + (radius * dice.log_uniform(2, 40, *each)) ** 2) ** -dice.uniform(0.1, 0.8, *each)
+        spectrum = spectrum * gaussian_transfer(side, dice.uniform(0.45, 0.9, *each), dice.device)
+        grains = filtered(dice.normal(count, 3, side, side), spectrum)
+        grains = grains / grains.std((1, 2, 3), keepdim=True)
+        grains[:, 1:] *= dice.uniform(-0.2, 1.2, *each).clamp(0.1, 1)
+        strength = dice.log_uniform(0.006, 0.1, *each) * dice.chance(chance, *each)
+        return torch.exp(strength * turn_colours(grains, OPPONENTS.T))
 
     def _rulings(self, count: int, side: int, chance: float) -> Tensor:
         """Lines and edges that follow the pixel grid, as in a kymograph, a montage or a sensor's first row."""
