@@ -26,7 +26,10 @@ MOVIE = samples.record(samples.draw_cells(64, 5))
 @pytest.fixture
 def viewer(make_napari_viewer, npe2pm):
     npe2pm.register(os.path.join(os.path.dirname(samples.__file__), "napari.yaml"))
-    yield make_napari_viewer()
+    viewer = make_napari_viewer()
+    gc.freeze()  # napari collects garbage whenever a layer goes, and need not search all that was imported
+    yield viewer
+    gc.unfreeze()
     assert QThreadPool.globalInstance().waitForDone(20_000)
 
 
@@ -102,9 +105,14 @@ def test_from_a_tiff_stack_to_the_finished_layers(viewer, open_widget, press, mo
     uncertainty.visible = True
     assert "standard deviation" in viewer.canvas.overlays.text.text
 
+    source.data, source.scale, widget.form.noise_map.value = 2 * source.data, (1, 3, 3), False
     press(widget, widget.denoise)
-    assert len(viewer.layers) == 5
-    np.testing.assert_array_equal(viewer.layers[2].data, expected.denoised)
+    assert names(viewer)[2:] == [f"{source.name} {role}" for role in ("denoised", "uncertainty")]
+    again = run(source.data, "ZYX")
+    for layer, image in zip(viewer.layers[2:], (again.denoised, again.uncertainty), strict=True):
+        np.testing.assert_array_equal(layer.data, image)
+        np.testing.assert_array_equal(layer.scale, source.scale)
+    assert not uncertainty.visible
 
 
 @pytest.mark.parametrize("kind", ["affine", "rgb", "multiscale", "lazy", "split", "3d"])
