@@ -15,6 +15,7 @@ import tifffile
 from napari_bnn_denoise import run
 from napari_bnn_denoise.command.main import main
 from napari_bnn_denoise.job import Job
+from napari_bnn_denoise.learning.study import Study
 from napari_bnn_denoise.learning.trainer import Trainer
 from napari_bnn_denoise.sampling.sampler import Sampler
 from napari_bnn_denoise.stacks.destination import Destination
@@ -268,3 +269,16 @@ def test_long_names_and_the_home_folder(movie, monkeypatch, capsys):
     run(movie, preset="instant").model.save("~/saved")
     run(movie, model="~/saved")
     assert Path("out/saved").exists()
+
+
+def test_together_learns_from_both_kinds_of_alternating_files(movie, monkeypatch):
+    monkeypatch.setattr("napari_bnn_denoise.command.batch.MOST_TOGETHER", 4)
+    names, gather = [], Study.gather_lessons
+    monkeypatch.setattr(
+        Study, "gather_lessons", lambda self, stacks: names.extend(item.name for item in stacks) or gather(self, stacks)
+    )
+    os.mkdir("pairs")
+    for number in range(8):
+        tifffile.imwrite(f"pairs/cell{number // 2}_ch{number % 2}.tif", movie[0])
+    assert main(["pairs", "-o", "out", "--together", "--steps", "1"]) == 0
+    assert (len(names), {name[-1] for name in names}) == (4, {"0", "1"})

@@ -338,6 +338,8 @@ def test_a_boastful_ome_header_is_refused_before_any_allocation(tmp_path):
         ([f"exp1.{number}" for number in range(7, 13)], "T"),
         ([f"im_t{time}_{channel}" for time in range(3) for channel in ("Alexa_568", "GFP")], "TC"),
         ([f"im_00{number}_t{number // 2}_c{number % 2}" for number in range(6)], "TC"),
+        ([f"img_00{number}_{channel}" for number, channel in enumerate(["DAPI", "GFP"] * 3)], "TC"),
+        ([f"img_ch{number % 2}_{number + 8}" for number in range(6)], "TC"),
         ([f"2024-01-0{1 + hour // 24}T{hour % 24:02}-00" for hour in range(20, 26)], "T"),
         ([f"im_0{time // 2}h{time % 2 * 3}0m" for time in range(6)], "T"),
     ],
@@ -365,3 +367,28 @@ def test_a_cut_file_of_appended_time_points_keeps_its_channels(tmp_path):
         tifffile.imwrite(path := tmp_path / "cut.tif", frame, append=True, compression="zlib", metadata={"axes": "CYX"})
     os.truncate(path, int(0.9 * path.stat().st_size))
     np.testing.assert_array_equal(pixels(open_stack(path)), MOVIE.reshape(3, 2, 40, 48)[:2])
+
+
+@pytest.mark.parametrize(
+    ("names", "axes"),
+    [(["t0", "t1"], "TZ"), (["t0_ch1", "t0_ch2", "t1_ch1", "t1_ch2"], "TCZ"), (["z0", "z1"], "ZT")],
+)
+def test_the_names_in_a_folder_outrank_a_guess_about_its_pages(tmp_path, names, axes):
+    for name in names:
+        tifffile.imwrite(tmp_path / f"cell_{name}.tif", MOVIE, metadata=None)
+    assert open_stack(tmp_path).axes == axes + "YX"
+
+
+def test_each_file_of_a_folder_names_its_own_channel(tmp_path):
+    for time in range(3):
+        for name in ("GFP", "brightfield"):
+            metadata = {"axes": "YX", "Channel": {"Name": [name]}}
+            tifffile.imwrite(tmp_path / f"cell_{name}_t{time}.ome.tif", MOVIE[0], metadata=metadata)
+    assert open_stack(tmp_path).calibration.channel_names == ("brightfield", "GFP")
+
+
+def test_a_shorter_last_file_is_refused_before_any_work(tmp_path):
+    for number, length in enumerate((6, 6, 5)):
+        tifffile.imwrite(tmp_path / f"movie_{number}.tif", MOVIE[:length])
+    with pytest.raises(ValueError, match=r"movie_2\.tif is"):
+        open_stack(tmp_path)

@@ -5,6 +5,8 @@ import sys
 from argparse import Namespace
 from dataclasses import fields, replace
 
+import numpy as np
+
 from ..errors import explain
 from ..job import Job
 from ..model.devices import choose_device
@@ -57,8 +59,9 @@ def _open(item: Item, archive: Archive, options: Namespace) -> Stack:
 
 
 def _learn_together(job: Job, items: list[Item], options: Namespace) -> Model:
-    stacks = []
-    for item, archive in with_archives(items[:: -(-len(items) // MOST_TOGETHER)]):
+    # A regular stride would fall in step with names that alternate between channels or treatments.
+    stacks, chosen = [], sorted(np.random.default_rng(0).permutation(len(items))[:MOST_TOGETHER])
+    for item, archive in with_archives([items[number] for number in chosen]):
         with contextlib.suppress(OSError, ValueError, TypeError):  # it fails again, aloud, in its turn
             stacks.append(_open(item, archive, options))
     # Learning again need not give the same weights to the last bit, and then nothing would count as done.

@@ -3,6 +3,7 @@
 import itertools
 import math
 import re
+from collections import Counter
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -34,6 +35,9 @@ def arrange(names: list[str], taken: str) -> tuple[list[int], tuple[int, ...], s
     varying = [field for field in _fields([name.lower() for name in names]) if field.size > 1]
     # A field that differs in every name is a counter or a clock, and the others may still form a grid.
     fields = _independent([field for field in varying if field.size < len(names)])
+    counters = [field for field in varying if field.size == len(names)]
+    if counters and fields and all(field.kind != UNKNOWN for field in fields):
+        fields = [*_turns(counters[0], fields), *fields]
     grid = tuple(field.size for field in fields)
     distinct = len(set(zip(*(field.values for field in fields), strict=True))) == len(names)
     if distinct and math.prod(grid) > len(names) and any(field.kind in _WORDS for field in fields):
@@ -50,6 +54,17 @@ def arrange(names: list[str], taken: str) -> tuple[list[int], tuple[int, ...], s
     for kind in kinds:
         letters += UNKNOWN if kind in taken + letters else kind
     return sorted(range(len(names)), key=lambda number: [field.values[number] for field in fields]), grid, letters
+
+
+def _turns(counter: _Field, fields: list[_Field]) -> list[_Field]:
+    """The axis that a running number hides, as in `000_DAPI`, `001_GFP`, `002_DAPI`; none if the fields suffice."""
+    met: Counter[tuple[Any, ...]] = Counter()
+    turns = {}
+    for count, *rest in sorted(zip(counter.values, *(field.values for field in fields), strict=True)):
+        met[*rest] += 1
+        turns[count] = (met[*rest],)
+    field = _Field([turns[count] for count in counter.values], counter.kind.replace(TEXT, UNKNOWN))
+    return [field] * (field.size > 1)
 
 
 def _independent(fields: list[_Field]) -> list[_Field]:

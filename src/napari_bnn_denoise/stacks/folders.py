@@ -1,5 +1,6 @@
 """The images in a folder, and a folder of TIFFs as one stack."""
 
+import math
 import os
 import re
 from dataclasses import replace
@@ -47,11 +48,11 @@ def read_folder(folder: Path) -> Stack:
         raise FileNotFoundError(f"The folder {folder} holds no TIFF files. Give a file, or a folder of them.")
     if len(images := TiffImages(files[0])) > 1:
         raise ValueError(f"The files in {folder} hold several series. Give one of the files, and choose a series.")
-    first = images[0]
+    first, within = images.with_letters(0)
     if set(files) <= set(first.files):  # one file, or one OME data set in many
         return first
 
-    order, grid, letters = arrange([stem(path) for path in listed], first.axes)
+    order, grid, letters = arrange([stem(path) for path in listed], within)
     model, files = files[0], [files[number] for number in order]
 
     def open_piece(number: int) -> Any:
@@ -59,13 +60,17 @@ def read_folder(folder: Path) -> Stack:
         if (piece.shape, piece.dtype) != (first.shape, first.dtype):
             raise ValueError(
                 f"{files[number]} is {piece.shape} {piece.dtype}, unlike {model.name}, which is "
-                f"{first.shape} {first.dtype}. A folder read as one stack needs files that are alike."
+                f"{first.shape} {first.dtype}. A folder read as one stack needs files that are alike. "
+                "Remove an unfinished one, or denoise the files one by one."
             )
         return piece.data
 
+    open_piece(len(files) - 1)  # the likeliest to be shorter, and otherwise the last to be read
     data = Pieces(grid, open_piece)
-    axes, note = (
-        guess_axes(data.shape, letters + first.axes),
-        f"{len(files)} files were stacked in the order of their names.",
-    )
-    return replace(first, data=data, axes=axes, guessed=True, notes=(note,), files=tuple(files))
+    axes, calibration = guess_axes(data.shape, letters + within), first.calibration
+    if calibration.channel_names and (axis := axes.find("C")) in range(len(grid)):  # each file names its own
+        apart = math.prod(grid[axis + 1 :])
+        names = [TiffImages(file)[0].calibration.channel_names[:1] for file in files[: grid[axis] * apart : apart]]
+        calibration = replace(calibration, channel_names=sum(names, ()) if all(names) else ())
+    note = f"{len(files)} files were stacked in the order of their names."
+    return Stack(data, axes, first.name, calibration, (note,), tuple(files), guessed=True)

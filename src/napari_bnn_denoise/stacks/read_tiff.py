@@ -38,6 +38,10 @@ class TiffImages:
         return len(self._groups) or 1
 
     def __getitem__(self, series: int) -> Stack:
+        return self.with_letters(series)[0]
+
+    def with_letters(self, series: int) -> tuple[Stack, str]:
+        """Also gives the axes as the file names them, with Q for those that were guessed."""
         tiff, path = self._tiff, self._path
         if self._groups:
             number = self._groups[series][0]
@@ -51,7 +55,7 @@ class TiffImages:
             weakref.finalize(data, len, self)  # the call does nothing, but holds on to its argument
         axes = guess_axes(data.shape, letters)
         calibration = read_calibration(tiff, number, page, data.shape[axes.index("C")] if "C" in axes else 1)
-        return Stack(data, axes, path.name, calibration, notes, tuple(sorted(files)), guessed=UNKNOWN in letters)
+        return Stack(data, axes, path.name, calibration, notes, tuple(sorted(files)), UNKNOWN in letters), letters
 
     @property
     def files(self) -> set[Path]:
