@@ -125,3 +125,34 @@ def test_learning_leaves_spots_their_flux(random):
     assert result.model.trust > 0.3
     kept, raw = ((image[pattern > 0.01] - image[pattern < 1e-5].mean()).sum() for image in (result.denoised, noisy))
     assert kept == pytest.approx(raw, rel=0.02)
+
+
+def test_a_saturated_region_is_flagged_and_in_doubt(random):
+    scene = 20 + 900 * draw_spots((96, 96), [(30, 30)], 2.5)
+    labels = (scene > 200).astype(int)
+    labels[60:70, 60:70] = 2
+    noisy = random.poisson(scene).clip(max=255).astype(np.uint8)
+    table = run(noisy, preset="instant").measure(labels)
+    assert table["saturated"].tolist() == [np.sum(noisy == 255), 0]
+    for column in ("mean_std", "raw_mean_std"):
+        assert table[column][0] > 25
+        assert table[column][1] < 1
+
+
+def test_the_raw_mean_owns_up_to_a_hot_pixel(random):
+    noisy, labels = random.poisson(100, (64, 64)), np.zeros((64, 64), int)
+    noisy[20, 20], labels[16:25, 16:25] = 20_000, 1
+    table = run(noisy, preset="instant").measure(labels)
+    assert table["raw_mean"] == pytest.approx([noisy[16:25, 16:25].mean()])
+    assert table["raw_mean_std"] == pytest.approx(table["raw_mean"] - 100, rel=0.05)
+    assert table["mean"] == pytest.approx([100], abs=3)
+
+
+@pytest.mark.parametrize("stripes", [(256, 1), (1, 256)])
+def test_region_errors_allow_for_stripes(truth, stripes, random):
+    result = run(random.normal(3 * truth + random.normal(0, 3, stripes), 5), preset="instant")
+    labels = squares(truth.shape, 12)
+    table = result.measure(labels)
+    true = ndimage.mean(3 * truth, labels, table["label"])
+    for column in ("mean", "raw_mean"):
+        assert 0.5 < rms((table[column] - true) / table[f"{column}_std"]) < 1.35

@@ -28,6 +28,7 @@ class Findings:
     intercept: float | None
     brightness: tuple[float, ...]  # the points behind that line
     variance: tuple[float, ...]
+    ceiling: float | None  # the level of saturation, if there is one
     correlation_x: float
     correlation_y: float
     correlation: tuple[float, ...]  # at all the lags that S-Net measures
@@ -82,6 +83,7 @@ def describe_channel(channel: Channel, images: Images, trust: Trust, total_error
                 intercept=line.intercept if photons else None,
                 brightness=line.brightness,
                 variance=line.variance,
+                ceiling=float(channel.ceiling[colour]) if np.isfinite(channel.ceiling[colour]) else None,
                 correlation_x=float(correlation[0]) * (noise > 0),
                 correlation_y=float(correlation[1]) * (noise > 0),
                 correlation=tuple(correlation.tolist()),

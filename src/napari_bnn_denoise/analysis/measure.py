@@ -9,21 +9,25 @@ from scipy import ndimage
 from ..stacks.axes import WORDS
 from ..stacks.canvas import Images
 from ..stacks.stack import Place, Region, Stack
+from ..survey.defects import find_clipped
 from ..survey.noise import noise_kernel, shared_area
 from .findings import Findings
 from .report import Report
 
 READ_AT_ONCE = 2**22  # pixels
+HOT = 8  # times σ, from the estimate
 
 
 class Totals(NamedTuple):
     """Of one region in one plane."""
 
     pixels: float
+    saturated: float
     denoised: float
     variance: float
     raw: float
     raw_variance: float
+    cut_off: float  # the doubt about saturated pixels, which all err the same way
 
 
 def measure_regions(source: Stack, images: Images, report: Report, labels: Any) -> dict[str, np.ndarray]:
@@ -51,12 +55,15 @@ def measure_regions(source: Stack, images: Images, report: Report, labels: Any) 
 
     keys = sorted(found)
     index = np.array(keys, np.int64).reshape(-1, len(row_axes) + 1)
-    pixels, total, variance, raw, raw_variance = np.array([_through_depth(found[key]) for key in keys]).reshape(-1, 5).T
+    table = np.array([_through_depth(found[key]) for key in keys]).reshape(-1, len(Totals._fields))
+    pixels, saturated, total, variance, raw, raw_variance, cut_off = table.T
+    variance, raw_variance = variance + cut_off**2, raw_variance + cut_off**2
     count = np.where(pixels > 0, pixels, np.nan)
     return {
         "label": index[:, -1],
         **{WORDS[axis]: column for axis, column in zip(row_axes, index.T, strict=False)},
         "pixels": pixels.astype(np.int64),
+        "saturated": saturated.astype(np.int64),
         "mean": total / count,
         "mean_std": np.sqrt(variance) / count,
         "sum": total,
@@ -104,15 +111,23 @@ def _totals(
     """
     kernel = noise_kernel(np.array(found.correlation))
     inside = inside & ((noise > 0) if found.sigma else ~np.isnan(denoised))  # padding has no noise
-    error, sigma = np.where(inside, uncertainty, 0), np.sqrt(np.where(inside, noise, 0))
+    hot = inside & (raw - denoised > HOT * np.sqrt(noise))
+    clipped = inside & ~hot & find_clipped(raw, found.ceiling or np.inf)
+    error, sigma = np.where(inside & ~clipped, uncertainty, 0), np.sqrt(np.where(inside, noise, 0))
     raw_variance = max(np.sum(sigma * ndimage.correlate(sigma, kernel, mode="constant")), 0.25 * np.sum(sigma**2))
+    raw_variance = max(raw_variance, np.sum((raw - denoised)[hot] ** 2))
     area = max(shared_area(np.array(found.correlation)) * np.sum(sigma**2) / max(np.sum(error**2), 1e-300), 1)
     shared = error
     for axis, size in enumerate(inside.shape):
         reach = min(size - 1, int(2 * area**0.5))
         bell = np.exp(-np.pi * np.arange(-reach, reach + 1) ** 2 / area)
         shared = ndimage.correlate1d(shared, bell, axis, mode="constant")
-    return Totals(inside.sum(), denoised[inside].sum(), np.sum(error * shared), raw[inside].sum(), raw_variance)
+    # The widest bands of stripes pass for the picture and stay, so they count in full for a large region.
+    stripes = np.sum((found.row_stripes * inside.sum(1)) ** 2) + np.sum((found.column_stripes * inside.sum(0)) ** 2)
+    in_step = error.sum() ** 2 / 2
+    variance = np.sum(error * shared) + stripes * in_step / max(stripes + in_step, 1e-300)
+    sums = denoised[inside].sum(), variance, raw[inside].sum(), raw_variance + stripes
+    return Totals(inside.sum(), clipped.sum(), *sums, uncertainty[clipped].sum())
 
 
 def _through_depth(planes: list[Totals]) -> Totals:
