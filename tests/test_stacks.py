@@ -6,12 +6,15 @@ import pytest
 import tifffile
 from common import coverage, draw_lattice, draw_spots, psnr, rms
 from distributed import Client, LocalCluster
+from hypothesis import given
+from hypothesis import strategies as st
 from matplotlib import colormaps
 from scipy import ndimage
 
 from napari_bnn_denoise import run, samples
 from napari_bnn_denoise.stacks import canvas
 from napari_bnn_denoise.stacks.axes import guess_axes
+from napari_bnn_denoise.stacks.lazy import Reordered
 
 
 def gain_from_context(noisy, truth, axes):
@@ -194,3 +197,30 @@ def test_drifting_frames_are_aligned(truth, random):
     noisy = random.poisson(scenes)
     as_time, as_depth = (psnr(run(noisy, axes, preset="instant").denoised, scenes) for axes in ("TYX", "ZYX"))
     assert as_time > as_depth + 1
+
+
+@pytest.mark.parametrize("depth", [0, 12, 15])
+def test_a_channel_that_was_taken_at_one_depth_only(truth, depth, random):
+    stack = np.zeros((31, 48, 48), np.uint16)
+    stack[depth] = random.poisson(100 + truth[100:148, 100:148])
+    result, alone = run(stack, "ZYX", preset="instant"), run(stack[depth], preset="instant")
+    np.testing.assert_allclose(result.denoised[depth], alone.denoised, atol=0.5)
+    assert result.report.verdict == alone.report.verdict
+    assert result.measure(np.ones(stack.shape, int))["pixels"] == [48 * 48]
+
+
+def test_a_streamed_result_is_not_saved_over_itself(noisy, tmp_path):
+    result = run(noisy[:32, :32], preset="instant", out=tmp_path)
+    before = result.denoised.compute()
+    with pytest.raises(FileExistsError, match="being saved"):
+        result.save(tmp_path, keep_dtype=True, overwrite=True)
+    np.testing.assert_array_equal(result.denoised, before)
+
+
+@given(order=st.permutations("TCYX"), shape=st.tuples(*[st.integers(1, 3)] * 4), data=st.data())
+def test_a_file_in_another_order_reads_as_its_transpose(order, shape, data):
+    stored = np.arange(np.prod(shape)).reshape(shape)
+    expected = stored.transpose(["TCYX".index(axis) for axis in order])
+    key = tuple(data.draw(st.integers(0, size - 1) | st.slices(size)) for size in expected.shape)
+    lazy = Reordered(stored.squeeze(), "TCYX", dict(zip(order, expected.shape, strict=True)))
+    np.testing.assert_array_equal(lazy[key], expected[key], strict=True)

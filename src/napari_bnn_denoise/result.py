@@ -72,7 +72,10 @@ class Result:
         `file_format` is "tiff" or "zarr". With `keep_dtype`, the denoised image is rounded and
         clipped to the input's dtype. Earlier results are replaced only with `overwrite`.
         """
-        destination = Destination(Path(folder), self.source.name, tuple(images), file_format, keep_dtype, overwrite)
+        own = frozenset(file for image in self.images for file in image.files)
+        destination = Destination(
+            Path(folder), self.source.name, tuple(images), file_format, keep_dtype, overwrite, own
+        )
         with destination.locked():
             destination.check(self.source)
             return destination.write(self.source, self.images, self.report.to_json())
@@ -81,8 +84,4 @@ class Result:
         return f"<Result {self.source.name!r} {self.source.axes} {self.source.shape}: {self.report.verdict}>"
 
     def _array(self, image: Stack) -> Any:
-        return (
-            image.data
-            if isinstance(image.data, np.ndarray) or hasattr(image.data, "dask")
-            else as_dask(image.data, image.axes)
-        )
+        return image.data if isinstance(image.data, np.ndarray) else as_dask(image.data, image.axes)

@@ -14,7 +14,7 @@ import numpy as np
 
 from .canvas import Images
 from .files import partial_prefix, require_room, whole_file
-from .lazy import as_dask
+from .lazy import Reordered
 from .opening import open_stack
 from .stack import Stack
 from .writing import file_axes, write_tiff, write_zarr, zarr_axes
@@ -83,7 +83,9 @@ class Destination:
             zarr_axes(source)
         for path in self.paths:
             if self._is_input(path, source):
-                raise FileExistsError(f"{path} is an input. Choose another folder.")
+                raise FileExistsError(
+                    f"{path} is an input, or holds the result that is being saved. Choose another folder."
+                )
             if path.exists() and not self.overwrite:
                 raise FileExistsError(f"{path} exists already. Choose another folder, or ask to overwrite it.")
         require_room(self.folder, (4 * len(self.images) + working_bytes) * math.prod(source.shape))
@@ -113,9 +115,10 @@ class Destination:
 
     def reopen(self, source: Stack) -> Images:
         """The written TIFFs as lazy arrays with the source's axis order."""
-        order = file_axes(source)
         stored = (open_stack(self.path(name)) for name in Images._fields)
-        arrays = (as_dask(image.data, image.axes).reshape([source.sizes[axis] for axis in order]) for image in stored)
         return Images(
-            *(source.holding(array.transpose([order.index(axis) for axis in source.axes])) for array in arrays)
+            *(
+                replace(source.holding(Reordered(image.data, file_axes(source), source.sizes)), files=image.files)
+                for image in stored
+            )
         )

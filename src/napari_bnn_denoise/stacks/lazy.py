@@ -60,6 +60,32 @@ class Part:
         ]
 
 
+@dataclass(frozen=True, eq=False)
+class Reordered:
+    """Another array-like's pixels in the order of `sizes`. It holds them in the order `stored`, but for axes of 1."""
+
+    whole: Any
+    stored: str
+    sizes: dict[str, int]
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return tuple(self.sizes.values())
+
+    @property
+    def dtype(self) -> np.dtype:
+        return np.dtype(self.whole.dtype)
+
+    def __getitem__(self, key: tuple[Any, ...]) -> np.ndarray:
+        wanted = dict(zip(self.sizes, key, strict=True))
+        long = [axis for axis in self.stored if self.sizes[axis] > 1]
+        picks = (wanted[axis] for axis in long)
+        piece = self.whole[tuple(next(picks) if size > 1 else 0 for size in self.whole.shape)]
+        kept = [axis for axis in long if isinstance(wanted[axis], slice)]
+        turned = np.transpose(piece, [kept.index(axis) for axis in self.sizes if axis in kept])
+        return np.resize(turned, np.broadcast_to(0, self.shape)[key].shape)
+
+
 def as_dask(data: Any, axes: str) -> Any:
     """A dask array over any array-like, in chunks of one plane or a part of it."""
     import dask.array

@@ -1,5 +1,6 @@
 """A first look at one channel: its noise, and which planes resemble each other."""
 
+import itertools
 import math
 from dataclasses import dataclass
 
@@ -22,6 +23,7 @@ from .windows import Relations, WindowReader
 SIDE = 512
 PIXELS = 2**20
 MOST_WINDOWS = 16
+MOST_TRIES = 512  # to find each of them among blank ones
 SEQUENCES = "TZ"
 
 
@@ -57,19 +59,30 @@ def sequence_axes(stack: Stack) -> str:
 
 
 def sample_regions(stack: Stack, place: Place, pixels: int, most: int, side: int = SIDE) -> list[Region]:
-    """Tiles spread evenly over a channel's planes; all of them if it is small."""
+    """Tiles spread evenly over a channel's planes; all of them if it is small.
+
+    Blank ones are passed over: a channel may have been taken at one depth only, or at every tenth time.
+    """
     tiles, axes = stack.tiles(side), sequence_axes(stack)
     sizes = [stack.sizes[axis] for axis in axes]
     area = math.prod(cut.stop for cut in tiles[0]) * stack.colours
     total = math.prod(sizes) * len(tiles)
     count = min(total, most, max(pixels // area, 1))
-    # One from each of `count` equal runs, at a place that does not fall in step with the axes.
-    runs = np.linspace(0, total, count + 1).astype(np.int64)
-    regions = []
-    for number in np.random.default_rng(0).integers(runs[:-1], runs[1:]):
+
+    def region(number: int) -> Region:
         *indices, tile = np.unravel_index(number, [*sizes, len(tiles)])
-        regions.append(Region(place | dict(zip(axes, map(int, indices), strict=True)), *tiles[tile]))
-    return regions
+        return Region(place | dict(zip(axes, map(int, indices), strict=True)), *tiles[tile])
+
+    # One from each of `count` equal runs, at a place that does not fall in step with the axes.
+    runs, random, regions = np.linspace(0, total, count + 1).astype(np.int64), np.random.default_rng(0), list[Region]()
+    for start, length, first in zip(runs, np.diff(runs), random.integers(runs[:-1], runs[1:]), strict=False):
+        tries = map(region, [first, *start + random.choice(length, min(length, MOST_TRIES), replace=False)])
+        regions += itertools.islice((tried for tried in tries if not _is_blank(stack.read(tried))), 1)
+    return regions or [region(0)]
+
+
+def _is_blank(colours: np.ndarray) -> bool:
+    return not (np.fmax.reduce(colours, (1, 2)) > np.fmin.reduce(colours, (1, 2))).any()
 
 
 def survey(stack: Stack, place: Place, vdn: VDN, device: torch.device, *, context: bool) -> Channel:
