@@ -298,3 +298,26 @@ def test_straight_lines_and_edges_are_not_taken_for_stripes(stripes, turned, ran
 def test_sharp_spots_on_a_black_field_are_neither_hot_nor_padded(sd, photons, random):
     report = quick(random.poisson(photons * draw_spots((128, 128), random.uniform(0, 128, (12, 2)), sd))).report
     assert (report.hot_pixels, report.padding_share) == (0, 0)
+
+
+@pytest.mark.parametrize(("rate", "pulse"), [(0.002, 400), (0.01, 50), (0.01, 400), (0.05, 400)])
+def test_a_multipliers_rare_photons_are_not_hot_pixels(truth, rate, pulse, random):
+    scene = rate * truth / truth.mean()
+    noisy = random.normal(100 + random.gamma(4 * random.poisson(scene), pulse / 4)).round()
+    result = quick(noisy)
+    assert result.report.hot_pixels == 0
+    assert result.denoised.mean() - 100 == pytest.approx(noisy.mean() - 100, rel=0.05)
+
+
+@pytest.mark.parametrize("share", [0.001, 0.01])
+def test_many_hot_pixels_of_any_height_on_a_picture_are_still_found(truth, share, random):
+    hot = random.random(truth.shape) < share
+    noisy = random.poisson(truth) + hot * random.uniform(500, 4000, truth.shape)
+    assert quick(noisy).report.hot_pixels == pytest.approx(hot.sum(), rel=0.1)
+
+
+@pytest.mark.parametrize("evenness", [1, 1e6])
+def test_lone_photons_do_not_stay_as_dots(truth, evenness, random):
+    scene = 0.01 * (truth - truth.min()) / (truth - truth.min()).mean()
+    noisy = random.gamma(evenness * random.poisson(scene), 1 / evenness).round(3)
+    assert psnr(quick(noisy).denoised, scene) > best_blur(noisy, scene) - 2.5

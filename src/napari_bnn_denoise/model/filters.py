@@ -44,7 +44,12 @@ def keep_flux(refined: Tensor, estimate: Tensor, noise: Tensor, valid: Tensor) -
     detail, faint = (estimate - local_mean(estimate, valid, 4)).square(), 0.02 * noise + 1e-30
     near, share = local_mean(detail, valid, 4), (box(detail * valid) + faint).sqrt()
     gained = local_mean(refined - estimate, valid, 4) * near / (near + faint)
-    return refined - gained * share / blur(share, 4)
+    return refined - share_out(gained, share, valid, 4)
+
+
+def share_out(light: Tensor, share: Tensor, valid: Tensor, block: int) -> Tensor:
+    """Gather smooth `light` in the pixels with the largest `share`, keeping its local mean."""
+    return light * share / local_mean(share, valid, block).clamp_min(1e-30)
 
 
 def fine_band(image: Tensor) -> Tensor:

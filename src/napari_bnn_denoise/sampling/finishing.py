@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..model.filters import box, local_mean
+from ..model.filters import box, fine_band, local_mean, share_out
 from ..model.networks import Planes
 from ..survey.channel import Channel
 from ..survey.colours import Mixing
@@ -34,7 +34,7 @@ class Answer(NamedTuple):
 
 def finish(window: Window, channel: Channel, answer: Answer) -> Answer:
     noise = sharpen_noise_map(window, channel.lines, answer.mean, answer.noise)
-    mean, error = defer_to_raw(window.planes, answer.mean, answer.error, noise)
+    mean, error = defer_to_raw(window.planes, answer, noise)
     mean, error = hint_at_faint_spots(window, channel, mean, error, noise)
     return Answer(restore_brightness(window.planes, mean, noise), error, answer.mc_variance, noise)
 
@@ -54,10 +54,15 @@ def sharpen_noise_map(window: Window, lines: list[NoiseLine], mean: Tensor, nois
     return shape * smooth * local_mean(ratio / smooth, valid, 8)
 
 
-def defer_to_raw(planes: Planes, mean: Tensor, error: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
-    """Where the network expects to err by more than the noise, the raw pixel is the better answer."""
-    share = torch.where(planes.valid > 0, (noise / error.clamp_min(1e-30)).clamp_max(1), 1)
-    return torch.lerp(planes.values, mean, share), share * error
+def defer_to_raw(planes: Planes, answer: Answer, noise: Tensor) -> tuple[Tensor, Tensor]:
+    """Where the network expects to err by more than the noise, the raw pixel is the better answer.
+
+    A lone photon is far noisier than the smooth map says. Unlike a bright spot, it leaves the estimate little detail.
+    """
+    detail = local_mean(fine_band(answer.mean).square(), planes.valid, 2)
+    noise = torch.maximum(noise, answer.noise - 10 * detail)
+    share = torch.where(planes.valid > 0, (noise / answer.error.clamp_min(1e-30)).clamp_max(1), 1)
+    return torch.lerp(planes.values, answer.mean, share), share * answer.error
 
 
 def hint_at_faint_spots(
@@ -80,6 +85,8 @@ def hint_at_faint_spots(
     overlap = np.correlate(taps, taps, "same")
     sds = [max(overlap @ noise_kernel(row) @ overlap, overlap[3] ** 2) ** 0.5 for row in channel.noise.correlation]
     significance = box(box(box(residual))) / residual.new_tensor(sds).view(-1, 1, 1, 1)
+    # Noise may be correlated further than is known, and then such bumps are everywhere.
+    significance = significance / local_mean(significance.square(), planes.valid, BLOCK).clamp_min(1).sqrt()
     planes_seen = 1 + planes.counts.sum(1).view(-1, 1, 1, 1)
     hint = SPOT_HINT * strength * (noise / planes_seen).sqrt() * (significance - SPOT_THRESHOLD).clamp(0, 2.5)
     photon = residual.new_tensor([line.gain / window.cleaned.unit for line in channel.lines]).view(-1, 1, 1, 1)
@@ -90,7 +97,7 @@ def hint_at_faint_spots(
 def restore_brightness(planes: Planes, mean: Tensor, noise: Tensor) -> Tensor:
     """Whatever brightness was lost or added goes back, mostly to the noisiest pixels."""
     lost, share = local_mean(planes.values - mean, planes.valid, BLOCK), box(noise * planes.valid)
-    return mean + lost * share / local_mean(share, planes.valid, BLOCK).clamp_min(1e-30)
+    return mean + share_out(lost, share, planes.valid, BLOCK)
 
 
 def as_images(window: Window, channel: Channel, answer: Answer) -> np.ndarray:

@@ -9,6 +9,7 @@ MOSTLY = 0.85  # where more of the data have a border's value, it cannot be told
 FULL_SCALES = [2**bits - 1 for bits in range(10, 17)]
 HOT = 12  # times the height above their neighbours that 98% of a window's rising pixels stay under
 CLIFF = 0.05  # of its height: the most that a hot pixel's surroundings may rise; optics spread more
+RARE = 2e-4  # of the pixels; more lone bright ones may be photons
 
 
 def find_padding(plane: np.ndarray) -> np.ndarray:
@@ -74,6 +75,8 @@ def find_hot_pixels(plane: np.ndarray) -> np.ndarray:
     # Among a few lone photons, the hot pixels themselves would be the top 2%.
     usual, high = np.quantile(rises, [0.25, 0.98], method="lower")
     least = HOT * min(high, 50 * usual)
+    if _are_photons(plane, height > least):
+        return hot
     rows, columns = np.nonzero(height > least)
     around = np.lib.stride_tricks.sliding_window_view(padded, (3, 3))[rows, columns].reshape(-1, 9)
     around = np.sort(np.nan_to_num(around, nan=np.nanmin(plane)), 1)
@@ -83,6 +86,22 @@ def find_hot_pixels(plane: np.ndarray) -> np.ndarray:
     if ((rise[:, 2] < CLIFF) & (rise[:, -2] > CLIFF)).any():
         hot |= _hot_clusters(np.nan_to_num(plane, nan=np.nanmin(plane)), least)
     return hot
+
+
+def _are_photons(plane: np.ndarray, towering: np.ndarray) -> bool:
+    """A photomultiplier turns each photon into one bright pixel, of a random height, on a quiet baseline.
+
+    Such photons cannot also have drawn a smooth picture: its variance would be their height times its brightness.
+    """
+    pulses = plane[towering]
+    if pulses.size < max(RARE * plane.size, 8) or 2 * np.unique(pulses, return_counts=True)[1].max() > pulses.size:
+        return False
+    rest = np.where(towering, np.nanmedian(plane), plane)
+    noise = np.nanstd(np.diff(rest, axis=0)) / 2**0.5
+    smooth = ndimage.uniform_filter(np.nan_to_num(rest, nan=np.nanmedian(plane)), 9)
+    baseline = np.quantile(smooth, 0.1)
+    brightness = max(smooth.mean() - baseline - noise / 2, 0.01 * noise)  # no photon is 1000 times the noise
+    return bool(brightness * (np.median(pulses) - baseline) < 10 * noise**2)
 
 
 def _hot_clusters(plane: np.ndarray, least: float) -> np.ndarray:
