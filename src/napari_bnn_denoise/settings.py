@@ -24,7 +24,7 @@ class Preset:
     pull: float = 50
     push: float = 0.005
     spread: float = 1e-3  # s at the start
-    boldness: float = 1.2  # times the exam's trust; that judges one pass, and a mean of several bears more
+    boldness: float = 1.15  # see Exam.trust
     crop: int = 96
     crops: int = 3  # in each step
     twins: bool = False  # whether similar patches may refine the estimate
@@ -40,7 +40,7 @@ PRESETS = {
     "default": Preset(steps=110, samples=8),
     "best": Preset(
         steps=1100, samples=32, keep=0.75, anchor=0.3, rate=2.5e-4,
-        pull=10, spread=2e-3, boldness=1, twins=True,
+        pull=10, spread=2e-3, boldness=0.95, twins=True,
     ),
     "paper": Preset(
         steps=100_000, samples=100, keep=0.7, rate=1e-4, rho_rate=1e-4,

@@ -35,14 +35,14 @@ class Exam(NamedTuple):
     hidden: Score  # on held-out pixels: free of assumptions, but blind to what visible pixels do
     visible: Score  # on the whole image, by Stein's unbiased risk estimate, which needs σ
 
-    @property
-    def trust(self) -> float:
+    def trust(self, boldness: float) -> float:
         """From 0 to 1. The hidden pixels set it; the visible ones can only veto.
 
-        At a high signal-to-noise ratio, learning to fill holes spoils the pixels that are seen.
+        At a high signal-to-noise ratio, learning to fill holes spoils the pixels that are seen. The hidden ones
+        judge a single pass, and a mean of several bears a `boldness` over 1, unless long learning has memorised noise.
         """
         visible = self.visible.share(1)
-        trust = min(0.95 * self.hidden.share(-0.5), visible, 2 * (visible - MOSTLY_WRONG))
+        trust = min(boldness * self.hidden.share(-0.5), visible, 2 * (visible - MOSTLY_WRONG))
         return float(np.clip(np.nan_to_num(trust), 0, 1))
 
 

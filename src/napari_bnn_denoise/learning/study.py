@@ -69,8 +69,8 @@ class Study:
             return 1.0
         by_stack = defaultdict(list)
         for channel in self.taught:
-            by_stack[channel.stack].append(self._exam(channel, posterior).trust)
-        return min(self.settings.plan.boldness * statistics.median_low(map(max, by_stack.values())), 1.0)
+            by_stack[channel.stack].append(self._best_trust(channel, posterior))
+        return statistics.median_low(map(max, by_stack.values()))
 
     def trust(self, channel: Channel, model: Model) -> float:
         """The model's own trust, so that all data pass one filter, unless that would harm this channel.
@@ -81,7 +81,7 @@ class Study:
             return model.trust
         if channel.camera:
             return 0.0
-        return min(model.trust, 1.3 * self._exam(channel, model.posterior).trust)
+        return min(model.trust, 1.3 * self._best_trust(channel, model.posterior))
 
     def twins(self, channel: Channel, model: Model, trust: float) -> float:
         """The share of similar patches. They know nothing of other planes, or of correlated noise."""
@@ -96,11 +96,11 @@ class Study:
         d_net = learnt.network(learnt.mean) if learnt else self.vdn.d_net
         return share_of_twins(self.vdn, d_net, lessons, channel.component_noise.members)
 
-    def _exam(self, channel: Channel, posterior: Posterior) -> Exam:
+    def _best_trust(self, channel: Channel, posterior: Posterior) -> float:
         """On windows that depend on the channel alone, so that a resumed run decides the same."""
         if channel not in self._exams:
             self._exams[channel] = sit_exam(self.vdn, posterior.network(posterior.mean), self._exam_lessons(channel))
-        return self._exams[channel]
+        return self._exams[channel].trust(self.settings.plan.boldness)
 
     def _exam_lessons(self, channel: Channel) -> list[Lesson]:
         if channel not in self._examined:

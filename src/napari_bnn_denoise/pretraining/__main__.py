@@ -13,7 +13,6 @@ import torch
 
 from ..model.devices import choose_device
 from ..model.model import SHIPPED, Model
-from .calibrate import calibrate_camera, calibrate_grey
 from .train import COURSES, Recipe, pretrain
 
 
@@ -42,8 +41,7 @@ def main(argv: Sequence[str]) -> None:
     made = {"command": command, "recipe": asdict(recipe), "device": device.type, "torch": str(torch.__version__)}
     start = Model.load(recipe.start or SHIPPED)
     model = Model(vdn, start.pretraining | {recipe.course: made}, start.calibration)
-    calibrate = {"grey": calibrate_grey, "camera": calibrate_camera}[recipe.course]
-    model = replace(model, calibration=calibrate(model, options.calibration_scenes, device))
+    model = replace(model, calibration=COURSES[recipe.course].calibrate(model, options.calibration_scenes, device))
     model.save(options.output)
     logging.info("Wrote weights %s, calibrated to %s.", model.name, model.calibration)
 

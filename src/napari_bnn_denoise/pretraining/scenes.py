@@ -183,7 +183,7 @@ class Studio:
         )
 
     def _grain(self, count: int, side: int, chance: float) -> Tensor:
-        """A factor near 1 for red, green and blue. Real surfaces and stains are grainy all over, often in colour too."""
+        """A factor near 1 for each colour. Real surfaces and stains are grainy all over, often in colour too."""
         dice, each = self.dice, (count, 1, 1, 1)
         radius = torch.hypot(*frequencies(side, dice.device))
         spectrum = (1 + (radius * dice.log_uniform(2, 40, *each)) ** 2) ** -dice.uniform(0.1, 0.8, *each)

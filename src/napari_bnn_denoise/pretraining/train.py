@@ -11,8 +11,9 @@ import torch
 from torch import Tensor, nn
 
 from ..model.devices import fast_precision
-from ..model.model import SHIPPED, Model
+from ..model.model import SHIPPED, ErrorCalibration, Model
 from ..model.networks import VDN
+from .calibrate import calibrate_camera, calibrate_grey
 from .dice import Dice
 from .elbo import camera_loss, grey_loss
 from .examples import draw_colour_examples, draw_examples
@@ -25,11 +26,12 @@ class _Course(NamedTuple):
     limits: dict[str, float]  # the networks that learn, and the most that the norm of each one's gradient may be
     draw: Callable[[Studio, int, int], Any]
     loss: Callable[[VDN, Any, Dice], tuple[Tensor, Tensor]]
+    calibrate: Callable[[Model, int, torch.device], ErrorCalibration]
 
 
 COURSES = {
-    "grey": _Course({"s_net": 30, "d_net": 100}, draw_examples, grey_loss),
-    "camera": _Course({"camera_net": 100}, draw_colour_examples, camera_loss),
+    "grey": _Course({"s_net": 30, "d_net": 100}, draw_examples, grey_loss, calibrate_grey),
+    "camera": _Course({"camera_net": 100}, draw_colour_examples, camera_loss, calibrate_camera),
 }
 
 

@@ -52,11 +52,12 @@ def _by_camera_net(model: Model, camera: Camera, window: Window, samples: int) -
     others = (camera_pass(vdn, colours, orientation).mean for orientation in ORIENTATIONS[1:samples])
     mean, mc_variance = moments(((item, 1) for item in (first.mean, *others)), first.mean)
     # Missing pixels are filled in, and constant areas stay as they are.
-    share = torch.where(
-        window.components.valid[:1] > 0, camera.believed(camera_blocks(window, first), first) * colours.valid, 1
+    limited = camera.within_limit(camera_blocks(window, first), first) * colours.valid
+    share, doubted = (
+        torch.where(window.components.valid[:1] > 0, item, 1) for item in (limited * unaliased(first), limited)
     )
     noise = first.noise * share
     white = shared_area(camera.of_brightness) * local_mean(noise[3:4], colours.valid, GRID)
-    error = model.calibration.camera * first.error / unaliased(first)  # to leave more in makes it no surer
-    answer = Answer(window.planes.values[:3].lerp(mean, share), error * share, mc_variance * share**2, noise[:3])
+    error = model.calibration.camera * first.error * doubted  # to leave false colour in makes it no surer
+    answer = Answer(window.planes.values[:3].lerp(mean, share), error, mc_variance * share**2, noise[:3])
     return answer, white.expand(3, -1, -1, -1)

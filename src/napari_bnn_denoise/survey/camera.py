@@ -25,10 +25,10 @@ class Camera(NamedTuple):
     of_brightness: np.ndarray
     limits: list[NoiseLimit]
 
-    def believed(self, blocks: Blocks, estimate: CameraEstimate) -> Tensor:
-        """The share of the estimate's σ² that is noise. The mosaic gives fine texture false colour, like noise."""
+    def within_limit(self, blocks: Blocks, estimate: CameraEstimate) -> Tensor:
+        """The share of its σ² that quiet places bear out. The mosaic gives texture false colour, like noise."""
         share = np.median((blocks.under(self.limits) / blocks.variance)[:3], 0).clip(1e-3, 1)
-        return enlarge(estimate.noise.new_tensor(share)[None, None], GRID) * unaliased(estimate)
+        return enlarge(estimate.noise.new_tensor(share)[None, None], GRID)
 
 
 def unaliased(estimate: CameraEstimate) -> Tensor:
@@ -56,8 +56,8 @@ def find_camera(vdn: VDN, windows: list[Window], variances: list[np.ndarray]) ->
     of_colours, of_brightness = np.array(votes, np.float32).reshape(2, -1)
     camera = Camera(of_colours, of_brightness, limits)
     return camera, [
-        np.concatenate([window.variance(estimate.noise[:3] * camera.believed(its, estimate)), variance[3:]])
-        for window, its, estimate, variance in zip(windows, blocks, estimates, variances, strict=True)
+        np.concatenate([window.variance(its.noise[:3] * camera.within_limit(coarse, its) * unaliased(its)), rest[3:]])
+        for window, coarse, its, rest in zip(windows, blocks, estimates, variances, strict=True)
     ]
 
 
