@@ -32,16 +32,17 @@ def expose(dice: Dice, scene: Tensor, frames: Tensor, photographic: bool) -> Exp
 
     if scene.shape[1] > 1:
         noise = _share(dice, noise, typical)
-    if correlated := dice.toss(0.36):
+    if correlated := dice.toss(0.42):
         # Lone photons blurred into round spots cannot be told from a specimen of spots, which is far more common.
         plenty = torch.ones_like(typical) if photographic else (typical > 0.8).float()
-        if dice.toss(0.45):
+        if dice.toss(0.12 if photographic else 0.27):
+            signal, noise, variance = _resample(dice, plenty, signal, noise, variance.expand_as(signal))
+            variance = variance[:, :1].clamp_min(1e-12)
+        elif dice.toss(0.48):
             sites, transfer, blotches = (1 + plenty * (item - 1) for item in _demosaic(dice, count, side))
-            noise = filtered(noise * sites, transfer * blotches)
+            signal, noise = filtered(signal, transfer), filtered(noise * sites, transfer * blotches)
         else:
-            transfer = _crosstalk(dice, count, side, plenty)
-            noise = filtered(noise, transfer)
-        signal = filtered(signal, transfer)
+            signal, noise = filtered(torch.stack([signal, noise]), _crosstalk(dice, count, side, plenty))
         kept = noise[:, :1].square().mean((1, 2, 3), keepdim=True) / typical**2
         variance, typical = variance * kept, typical * kept.sqrt()
 
@@ -145,6 +146,26 @@ def _crosstalk(dice: Dice, count: int, side: int, may_blur: Tensor) -> Tensor:
     core = gaussian_transfer(side, sd, dice.device)
     skirt = gaussian_transfer(side, sd + dice.uniform(0.4, 1.3, *each), dice.device)
     return torch.lerp(core, skirt, dice.chance(0.7, *each) * dice.uniform(-0.6, 0.6, *each))
+
+
+def _resample(dice: Dice, may_enlarge: Tensor, *images: Tensor) -> tuple[Tensor, ...]:
+    """Turned, scaled or warped, as by registration.
+
+    Interpolation calms the noise between pixels but not on them. That leaves a moiré, which would pass for texture.
+    """
+    count, planes, side, _ = images[0].shape
+    each, axis = (count, 1, 1, 1), torch.arange(side, device=dice.device) - (side - 1) / 2
+    turn = dice.chance(0.7, *each) * dice.log_uniform(0.012, 0.15, *each) * dice.normal(*each).sign()
+    shrink = dice.chance(0.4, *each) * dice.log_uniform(0.015, 0.5, *each) * dice.uniform(-0.3, 1, *each).sign()
+    place = torch.complex(axis[None], axis[:, None].expand(side, side))
+    place = place * torch.polar(1 - shrink.clamp_min(-0.15).minimum(0.1 + may_enlarge), turn)
+    warp = F.interpolate(dice.normal(count, 2, 4, 4), size=side, mode="bicubic")
+    warp = warp * dice.chance(0.4, *each) * dice.log_uniform(0.3, 2.5, *each)
+    place = place + torch.complex(*warp.chunk(2, 1)) + torch.complex(*dice.uniform(-0.5, 0.5, 2, count, planes, 1, 1))
+    grid = torch.view_as_real(place * 2 / side).flatten(0, 1)
+    mode = "bilinear" if dice.toss(0.85) else "bicubic"
+    resampled = F.grid_sample(torch.stack(images, 2).flatten(0, 1), grid, mode, "reflection", align_corners=False)
+    return resampled.unflatten(0, (count, planes)).unbind(2)
 
 
 def _demosaic(dice: Dice, count: int, side: int) -> tuple[Tensor, Tensor, Tensor]:
