@@ -321,3 +321,13 @@ def test_lone_photons_do_not_stay_as_dots(truth, evenness, random):
     scene = 0.01 * (truth - truth.min()) / (truth - truth.min()).mean()
     noisy = random.gamma(evenness * random.poisson(scene), 1 / evenness).round(3)
     assert psnr(quick(noisy).denoised, scene) > best_blur(noisy, scene) - 2.5
+
+
+def test_dead_pixels_are_filled_and_small_dark_specks_kept(truth, random):
+    scene = 8000 * (1 - 0.9 * draw_spots((128, 128), [(40, 40), (90.3, 20)], 0.6)) + 20 * truth[:128, :128]
+    noisy, dead = random.poisson(scene), ([0, 20, 64, 64, 100], [9, 100, 64, 65, 127])
+    noisy[dead] = 0
+    result = quick(noisy)
+    assert result.report.hot_pixels == 5
+    np.testing.assert_allclose(result.denoised[dead], scene[dead], rtol=0.03)
+    assert result.denoised[40, 40] == pytest.approx(scene[40, 40], abs=300)

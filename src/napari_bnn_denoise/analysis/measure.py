@@ -111,7 +111,7 @@ def _totals(
     """
     kernel = noise_kernel(np.array(found.correlation))
     inside = inside & ((noise > 0) if found.sigma else ~np.isnan(denoised))  # padding has no noise
-    hot = inside & (raw - denoised > HOT * np.sqrt(noise))
+    hot = inside & (np.abs(raw - denoised) > HOT * np.sqrt(noise))
     clipped = inside & ~hot & find_clipped(raw, found.ceiling or np.inf)
     error, sigma = np.where(inside & ~clipped, uncertainty, 0), np.sqrt(np.where(inside, noise, 0))
     raw_variance = max(np.sum(sigma * ndimage.correlate(sigma, kernel, mode="constant")), 0.25 * np.sum(sigma**2))

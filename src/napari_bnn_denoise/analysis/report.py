@@ -125,7 +125,7 @@ class Report:
             lines.append(f"… and {len(self.channels) - MOST_PRINTED} more in the JSON.")
         pixels = (
             f"Pixels: {self.clipped_share:.2%} clipped, {self.invalid_share:.2%} invalid, "
-            f"{self.padding_share:.2%} padding, {self.hot_pixels} hot"
+            f"{self.padding_share:.2%} padding, {self.hot_pixels} hot or dead"
         )
         return "\n".join(
             [*lines, "", pixels, *self.notes, f"Took {self.seconds:.1f} s on {self.device}.", self.methods]

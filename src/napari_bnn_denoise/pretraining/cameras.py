@@ -156,9 +156,9 @@ def _resample(dice: Dice, may_enlarge: Tensor, *images: Tensor) -> tuple[Tensor,
     count, planes, side, _ = images[0].shape
     each, axis = (count, 1, 1, 1), torch.arange(side, device=dice.device) - (side - 1) / 2
     turn = dice.chance(0.7, *each) * dice.log_uniform(0.012, 0.15, *each) * dice.normal(*each).sign()
-    shrink = dice.chance(0.4, *each) * dice.log_uniform(0.015, 0.5, *each) * dice.uniform(-0.3, 1, *each).sign()
+    finer = dice.chance(0.4, *each) * dice.log_uniform(0.015, 0.5, *each) * dice.uniform(-0.3, 1, *each).sign()
     place = torch.complex(axis[None], axis[:, None].expand(side, side))
-    place = place * torch.polar(1 - shrink.clamp_min(-0.15).minimum(0.1 + may_enlarge), turn)
+    place = place * torch.polar(1 - finer.clamp_min(-0.15).minimum(0.1 + may_enlarge), turn)
     warp = F.interpolate(dice.normal(count, 2, 4, 4), size=side, mode="bicubic")
     warp = warp * dice.chance(0.4, *each) * dice.log_uniform(0.3, 2.5, *each)
     place = place + torch.complex(*warp.chunk(2, 1)) + torch.complex(*dice.uniform(-0.5, 0.5, 2, count, planes, 1, 1))

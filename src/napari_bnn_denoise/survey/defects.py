@@ -1,4 +1,4 @@
-"""Pixels that are no measurement of the sample: padding, hot pixels and saturation."""
+"""Pixels that are no measurement of the sample: padding, hot and dead pixels and saturation."""
 
 import numpy as np
 from scipy import ndimage
@@ -62,7 +62,11 @@ def _constant_areas(same: np.ndarray, straight: int) -> tuple[np.ndarray, float]
 
 
 def find_hot_pixels(plane: np.ndarray) -> np.ndarray:
-    """Lone pixels far brighter than noise or optics could make them. `plane` may hold NaN."""
+    """Lone pixels far brighter than noise or optics could make them, and dead ones. `plane` may hold NaN."""
+    return _towering(plane, clusters=True) | _towering(-plane, clusters=False)  # thin dark groups may be real gaps
+
+
+def _towering(plane: np.ndarray, *, clusters: bool) -> np.ndarray:
     hot = np.zeros(plane.shape, bool)
     if min(plane.shape) < 3:
         return hot
@@ -83,7 +87,7 @@ def find_hot_pixels(plane: np.ndarray) -> np.ndarray:
     rise = (around - around[:, :1]) / (plane[rows, columns] - around[:, 0])[:, None]
     lone = rise[:, -3] < CLIFF  # the third brightest of the nine, so that two hot pixels may touch
     hot[rows[lone], columns[lone]] = True
-    if ((rise[:, 2] < CLIFF) & (rise[:, -2] > CLIFF)).any():
+    if clusters and ((rise[:, 2] < CLIFF) & (rise[:, -2] > CLIFF)).any():
         hot |= _hot_clusters(np.nan_to_num(plane, nan=np.nanmin(plane)), least)
     return hot
 
