@@ -309,10 +309,10 @@ def test_a_multipliers_rare_photons_are_not_hot_pixels(truth, rate, pulse, rando
     assert result.denoised.mean() - 100 == pytest.approx(noisy.mean() - 100, rel=0.05)
 
 
-@pytest.mark.parametrize("share", [0.001, 0.01])
-def test_many_hot_pixels_of_any_height_on_a_picture_are_still_found(truth, share, random):
+@pytest.mark.parametrize(("share", "lowest"), [(0.001, 500), (0.01, 500), (0.01, 100)])
+def test_many_hot_pixels_of_any_height_on_a_picture_are_still_found(truth, share, lowest, random):
     hot = random.random(truth.shape) < share
-    noisy = random.poisson(truth) + hot * random.uniform(500, 4000, truth.shape)
+    noisy = random.poisson(truth) + hot * random.uniform(lowest, 4000, truth.shape)
     assert quick(noisy).report.hot_pixels == pytest.approx(hot.sum(), rel=0.1)
 
 
@@ -331,3 +331,11 @@ def test_dead_pixels_are_filled_and_small_dark_specks_kept(truth, random):
     assert result.report.hot_pixels == 5
     np.testing.assert_allclose(result.denoised[dead], scene[dead], rtol=0.03)
     assert result.denoised[40, 40] == pytest.approx(scene[40, 40], abs=300)
+
+
+@pytest.mark.parametrize("count", [9, 60])
+def test_beads_do_not_make_hot_pixels_pass_for_photons(count, random):
+    scene = 600 * draw_spots((128, 128), [(20, 20), (20, 100), (40, 60), (50, 10)], 1.3)
+    noisy = random.normal(100 + random.poisson(scene), 2)
+    noisy[70::6, 10::12].flat[:count] += random.uniform(500, 1500, count)
+    assert quick(noisy).report.hot_pixels == count

@@ -340,6 +340,8 @@ def test_a_boastful_ome_header_is_refused_before_any_allocation(tmp_path):
         ([f"im_00{number}_t{number // 2}_c{number % 2}" for number in range(6)], "TC"),
         ([f"img_00{number}_{channel}" for number, channel in enumerate(["DAPI", "GFP"] * 3)], "TC"),
         ([f"img_ch{number % 2}_{number + 8}" for number in range(6)], "TC"),
+        ([f"cell_t00{time}_{'pre' if time < 3 else 'post'}" for time in range(6)], "T"),
+        ([f"cell_t00{time}_{'pre' if time < 2 else 'post'}" for time in range(6)], "T"),
         ([f"2024-01-0{1 + hour // 24}T{hour % 24:02}-00" for hour in range(20, 26)], "T"),
         ([f"im_0{time // 2}h{time % 2 * 3}0m" for time in range(6)], "T"),
     ],

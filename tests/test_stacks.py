@@ -15,6 +15,8 @@ from napari_bnn_denoise import run, samples
 from napari_bnn_denoise.stacks import canvas
 from napari_bnn_denoise.stacks.axes import guess_axes
 from napari_bnn_denoise.stacks.lazy import Reordered
+from napari_bnn_denoise.stacks.opening import open_stack
+from napari_bnn_denoise.survey.motion import Tracker
 
 
 def gain_from_context(noisy, truth, axes):
@@ -224,3 +226,21 @@ def test_a_file_in_another_order_reads_as_its_transpose(order, shape, data):
     key = tuple(data.draw(st.integers(0, size - 1) | st.slices(size)) for size in expected.shape)
     lazy = Reordered(stored.squeeze(), "TCYX", dict(zip(order, expected.shape, strict=True)))
     np.testing.assert_array_equal(lazy[key], expected[key], strict=True)
+
+
+@pytest.mark.parametrize("speed", [1, 2, 3])
+def test_a_steady_drift_is_followed_through_all_frames(speed, random):
+    texture = ndimage.gaussian_filter(random.normal(size=(1, 64, 300)), 2).astype(np.float32)
+    first, *others = (texture[..., speed * time :][..., :256] for time in range(13))
+    tracker = Tracker(first)
+    for frame in others:
+        np.testing.assert_array_equal(tracker.align(frame)[..., 160:240], first[..., 160:240])
+
+
+def test_channel_names_go_when_the_channels_are_said_to_lie_elsewhere(tmp_path):
+    labels = ["dapi\n<MetaData>", "gfp\n<MetaData>"] * 3
+    tifffile.imwrite(
+        path := tmp_path / "a.tif", np.zeros((3, 2, 8, 8), np.uint8), imagej=True, metadata={"Labels": labels}
+    )
+    assert open_stack(path, "TCYX").calibration.channel_names == ("dapi", "gfp")
+    assert open_stack(path, "CZYX").calibration.channel_names == ()

@@ -139,11 +139,12 @@ def test_a_saturated_region_is_flagged_and_in_doubt(random):
         assert table[column][1] < 1
 
 
-def test_the_raw_mean_owns_up_to_a_hot_pixel(random):
-    noisy, labels = random.poisson(100, (64, 64)), np.zeros((64, 64), int)
-    noisy[20, 20], labels[16:25, 16:25] = 20_000, 1
-    table = run(noisy, preset="instant").measure(labels)
-    assert table["raw_mean"] == pytest.approx([noisy[16:25, 16:25].mean()])
+@pytest.mark.parametrize("depth", [1, 6])
+def test_the_raw_mean_owns_up_to_a_hot_pixel(depth, random):
+    noisy, labels = random.poisson(100, (depth, 64, 64)), np.zeros((depth, 64, 64), int)
+    noisy[:, 20, 20], labels[:, 16:25, 16:25] = 20_000, 1
+    table = run(noisy, "ZYX", preset="instant").measure(labels)
+    assert table["raw_mean"] == pytest.approx([noisy[labels > 0].mean()])
     assert table["raw_mean_std"] == pytest.approx(table["raw_mean"] - 100, rel=0.05)
     assert table["mean"] == pytest.approx([100], abs=3)
 

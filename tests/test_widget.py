@@ -11,6 +11,8 @@ import psutil
 import pytest
 import tifffile
 from colour_camera import photograph
+from napari.layers._source import layer_source
+from napari_builtins.io import magic_imread
 from qtpy.QtCore import QThreadPool
 from qtpy.QtWidgets import QApplication, QFileDialog, QPlainTextEdit
 
@@ -18,6 +20,7 @@ from napari_bnn_denoise import job, run, samples
 from napari_bnn_denoise.command.main import main
 from napari_bnn_denoise.learning.trainer import Trainer
 from napari_bnn_denoise.widget import layers, runs
+from napari_bnn_denoise.widget.source import Source
 
 pytestmark = pytest.mark.usefixtures("short_presets")
 MOVIE = samples.record(samples.draw_cells(64, 5))
@@ -70,8 +73,6 @@ def names(viewer):
 
 
 def add_file(viewer, path):
-    from napari.layers._source import layer_source
-
     with layer_source(path=str(path)):
         return viewer.add_image(tifffile.imread(path), name=path.stem)
 
@@ -112,7 +113,6 @@ def test_from_a_tiff_stack_to_the_finished_layers(viewer, open_widget, press, mo
     for layer, image in zip(viewer.layers[2:], (again.denoised, again.uncertainty), strict=True):
         np.testing.assert_array_equal(layer.data, image)
         np.testing.assert_array_equal(layer.scale, source.scale)
-    assert not uncertainty.visible
 
 
 @pytest.mark.parametrize("kind", ["affine", "rgb", "multiscale", "lazy", "split", "3d"])
@@ -316,3 +316,32 @@ def test_a_run_without_learning_leaves_the_expected_times(viewer, open_widget, p
     assert expected.report.channels[0].colour_camera == (case == "colour camera")
     np.testing.assert_array_equal(viewer.layers["image denoised"].data, expected.denoised)
     assert widget.form.quality.native.itemText(3) == before
+
+
+def test_the_first_of_several_series_keeps_its_axes_and_sizes(viewer, tmp_path):
+    with tifffile.TiffWriter(path := tmp_path / "two.ome.tif") as tiff:
+        for _ in range(2):
+            tiff.write(MOVIE[:3], photometric="minisblack", metadata={"axes": "ZYX", "PhysicalSizeZ": 0.5})
+    source = Source.of(add_file(viewer, path))
+    assert (source.stack.axes, source.stack.calibration.steps, source.path) == ("ZYX", {"Z": 0.5}, None)
+
+
+def test_a_folder_is_read_in_windows_until_its_layer_is_changed(viewer, tmp_path):
+    for time in range(5):
+        tifffile.imwrite(tmp_path / f"cell_t{time}.tif", MOVIE + time)
+    with layer_source(path=str(tmp_path)):
+        layer = viewer.add_image(magic_imread(tmp_path))
+    stack = Source.of(layer).stack
+    assert (stack.axes, isinstance(stack.data, da.Array)) == ("TZYX", False)
+    np.testing.assert_array_equal(stack.read(stack.whole({"T": 3, "Z": 1}))[0], layer.data[3, 1])
+    layer.data = layer.data[::-1]
+    assert Source.of(layer).stack.data is layer.data
+
+
+def test_a_folder_that_napari_flattens_keeps_its_pixel_size_and_gets_a_note(viewer, tmp_path):
+    for name in ("t0_DAPI", "t0_GFP", "t1_DAPI", "t1_GFP", "t2_DAPI", "t2_GFP"):
+        tifffile.imwrite(tmp_path / f"{name}.tif", MOVIE[0], imagej=True, resolution=(4, 4), metadata={"unit": "um"})
+    with layer_source(path=str(tmp_path)):
+        stack = Source.of(viewer.add_image(magic_imread(tmp_path))).stack
+    assert stack.calibration.steps == {"X": 0.25, "Y": 0.25}
+    assert "TCYX" in stack.notes[0]

@@ -28,6 +28,7 @@ class Totals(NamedTuple):
     raw: float
     raw_variance: float
     cut_off: float  # the doubt about saturated pixels, which all err the same way
+    hot: float  # the excess of hot pixels in the raw sum, which is the same in every plane
 
 
 def measure_regions(source: Stack, images: Images, report: Report, labels: Any) -> dict[str, np.ndarray]:
@@ -56,8 +57,8 @@ def measure_regions(source: Stack, images: Images, report: Report, labels: Any) 
     keys = sorted(found)
     index = np.array(keys, np.int64).reshape(-1, len(row_axes) + 1)
     table = np.array([_through_depth(found[key]) for key in keys]).reshape(-1, len(Totals._fields))
-    pixels, saturated, total, variance, raw, raw_variance, cut_off = table.T
-    variance, raw_variance = variance + cut_off**2, raw_variance + cut_off**2
+    pixels, saturated, total, variance, raw, raw_variance, cut_off, hot = table.T
+    variance, raw_variance = variance + cut_off**2, np.maximum(raw_variance, hot**2) + cut_off**2
     count = np.where(pixels > 0, pixels, np.nan)
     return {
         "label": index[:, -1],
@@ -115,7 +116,6 @@ def _totals(
     clipped = inside & ~hot & find_clipped(raw, found.ceiling or np.inf)
     error, sigma = np.where(inside & ~clipped, uncertainty, 0), np.sqrt(np.where(inside, noise, 0))
     raw_variance = max(np.sum(sigma * ndimage.correlate(sigma, kernel, mode="constant")), 0.25 * np.sum(sigma**2))
-    raw_variance = max(raw_variance, np.sum((raw - denoised)[hot] ** 2))
     area = max(shared_area(np.array(found.correlation)) * np.sum(sigma**2) / max(np.sum(error**2), 1e-300), 1)
     shared = error
     for axis, size in enumerate(inside.shape):
@@ -127,7 +127,8 @@ def _totals(
     in_step = error.sum() ** 2 / 2
     variance = np.sum(error * shared) + stripes * in_step / max(stripes + in_step, 1e-300)
     sums = denoised[inside].sum(), variance, raw[inside].sum(), raw_variance + stripes
-    return Totals(inside.sum(), clipped.sum(), *sums, uncertainty[clipped].sum())
+    excess = float(np.linalg.norm((raw - denoised)[hot]))
+    return Totals(inside.sum(), clipped.sum(), *sums, uncertainty[clipped].sum(), excess)
 
 
 def _through_depth(planes: list[Totals]) -> Totals:

@@ -3,7 +3,6 @@
 import itertools
 import math
 import re
-from collections import Counter
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -57,14 +56,13 @@ def arrange(names: list[str], taken: str) -> tuple[list[int], tuple[int, ...], s
 
 
 def _turns(counter: _Field, fields: list[_Field]) -> list[_Field]:
-    """The axis that a running number hides, as in `000_DAPI`, `001_GFP`, `002_DAPI`; none if the fields suffice."""
-    met: Counter[tuple[Any, ...]] = Counter()
-    turns = {}
-    for count, *rest in sorted(zip(counter.values, *(field.values for field in fields), strict=True)):
-        met[*rest] += 1
-        turns[count] = (met[*rest],)
+    """The axis that a running number hides where the fields take turns, as in `000_DAPI`, `001_GFP`, `002_DAPI`."""
+    ordered = sorted(zip(counter.values, *(field.values for field in fields), strict=True))
+    kinds = [row[1:] for row in ordered]
+    period = len(set(kinds))
+    turns = {row[0]: (number // period,) for number, row in enumerate(ordered)}
     field = _Field([turns[count] for count in counter.values], counter.kind.replace(TEXT, UNKNOWN))
-    return [field] * (field.size > 1)
+    return [field] if field.size > 1 and kinds[period:] == kinds[:-period] else []
 
 
 def _independent(fields: list[_Field]) -> list[_Field]:

@@ -93,4 +93,6 @@ def _reopen(path: Path, series: int | None) -> Any:
 
 
 def relabel(stack: Stack, axes: str) -> Stack:
-    return replace(stack, axes=parse_axes(axes, stack.shape), guessed=False)
+    axes = parse_axes(axes, stack.shape)
+    names = stack.calibration.channel_names if axes.find("C") == stack.axes.find("C") else ()
+    return replace(stack, axes=axes, calibration=replace(stack.calibration, channel_names=names), guessed=False)

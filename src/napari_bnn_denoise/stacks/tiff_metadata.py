@@ -85,7 +85,7 @@ def _imagej(info: dict[str, Any], pixel: dict[str, float], channels: int) -> tup
         "Z": in_base_units("Z", info.get("spacing"), info.get("zunit", unit)),
         "T": in_base_units("T", info.get("finterval"), info.get("tunit", "s")),
     }
-    # ImageJ labels planes, not channels. Labels that repeat with the channels are their names.
+    # ImageJ labels planes, not channels. Labels that repeat with the channels are their names; notes follow below.
     labels = info.get("Labels", [])
-    labels = [labels] if isinstance(labels, str) else list(labels)
+    labels = [label.partition("\n")[0] for label in ([labels] if isinstance(labels, str) else labels)]
     return steps, labels[:channels] if labels == labels[:channels] * (len(labels) // channels) else []

@@ -9,7 +9,7 @@ MOSTLY = 0.85  # where more of the data have a border's value, it cannot be told
 FULL_SCALES = [2**bits - 1 for bits in range(10, 17)]
 HOT = 12  # times the height above their neighbours that 98% of a window's rising pixels stay under
 CLIFF = 0.05  # of its height: the most that a hot pixel's surroundings may rise; optics spread more
-RARE = 2e-4  # of the pixels; more lone bright ones may be photons
+RARE, FEW = 2e-4, 24  # a share and a count of pixels; more lone bright ones than both may be photons
 
 
 def find_padding(plane: np.ndarray) -> np.ndarray:
@@ -79,33 +79,34 @@ def _towering(plane: np.ndarray, *, clusters: bool) -> np.ndarray:
     # Among a few lone photons, the hot pixels themselves would be the top 2%.
     usual, high = np.quantile(rises, [0.25, 0.98], method="lower")
     least = HOT * min(high, 50 * usual)
-    if _are_photons(plane, height > least):
-        return hot
     rows, columns = np.nonzero(height > least)
     around = np.lib.stride_tricks.sliding_window_view(padded, (3, 3))[rows, columns].reshape(-1, 9)
     around = np.sort(np.nan_to_num(around, nan=np.nanmin(plane)), 1)
     rise = (around - around[:, :1]) / (plane[rows, columns] - around[:, 0])[:, None]
     lone = rise[:, -3] < CLIFF  # the third brightest of the nine, so that two hot pixels may touch
+    if _are_photons(plane, plane[rows, columns][rise[:, -3] < 5 * CLIFF]):
+        return hot
     hot[rows[lone], columns[lone]] = True
     if clusters and ((rise[:, 2] < CLIFF) & (rise[:, -2] > CLIFF)).any():
         hot |= _hot_clusters(np.nan_to_num(plane, nan=np.nanmin(plane)), least)
     return hot
 
 
-def _are_photons(plane: np.ndarray, towering: np.ndarray) -> bool:
+def _are_photons(plane: np.ndarray, peaks: np.ndarray) -> bool:
     """A photomultiplier turns each photon into one bright pixel, of a random height, on a quiet baseline.
 
     Such photons cannot also have drawn a smooth picture: its variance would be their height times its brightness.
     """
-    pulses = plane[towering]
-    if pulses.size < max(RARE * plane.size, 8) or 2 * np.unique(pulses, return_counts=True)[1].max() > pulses.size:
+    if peaks.size < max(RARE * plane.size, FEW) or 2 * np.unique(peaks, return_counts=True)[1].max() > peaks.size:
         return False
-    rest = np.where(towering, np.nanmedian(plane), plane)
-    noise = np.nanstd(np.diff(rest, axis=0)) / 2**0.5
-    smooth = ndimage.uniform_filter(np.nan_to_num(rest, nan=np.nanmedian(plane)), 9)
-    baseline = np.quantile(smooth, 0.1)
-    brightness = max(smooth.mean() - baseline - noise / 2, 0.01 * noise)  # no photon is 1000 times the noise
-    return bool(brightness * (np.median(pulses) - baseline) < 10 * noise**2)
+    plane = np.nan_to_num(plane, nan=np.nanmedian(plane))
+    picture = ndimage.uniform_filter(ndimage.median_filter(plane, 3), 5)[1:-1, 1:-1]
+    baseline, scatter = np.quantile(picture, 0.1), 1.48 * np.abs(np.diff(np.diff(plane, 2, 0), 2, 1) / 6)
+    height, quiet = np.median(peaks) - baseline, np.median(scatter)
+    lit = picture > baseline + 2 * quiet
+    if lit.sum() < FEW:
+        return bool(height < 1000 * quiet)  # no amplifier is quieter
+    return bool(height * np.median(picture[lit] - baseline) < 20 * np.median(scatter[lit]) ** 2)
 
 
 def _hot_clusters(plane: np.ndarray, least: float) -> np.ndarray:

@@ -27,7 +27,7 @@ class Tracker:
 
     def align(self, frame: np.ndarray) -> np.ndarray:
         self._frames += 1
-        if self._frames <= 3 or self._frames % 2:  # further frames are only averaged, so less care will do
+        if self._frames <= 3 or self._frames % 2 or self._moves.any():  # less care will do while all stands still
             self._search(frame)
         return self._move(torch.from_numpy(frame)).numpy()
 

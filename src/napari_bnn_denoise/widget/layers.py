@@ -72,7 +72,7 @@ def show_preview(viewer: Any, source: Source, preview: Preview, origin: Place, r
 def show_result(viewer: Any, outcome: Outcome, *, noise: bool) -> Iterator[None]:
     """Pauses after each layer, so that the caller can let the viewer draw in between."""
     source, result, channels = outcome.source, outcome.result, outcome.result.report.channels
-    for role in ("denoised", "residual") if noise else ("denoised", "residual", "noise variance"):
+    for role in ("denoised", *UNITS):
         remove(viewer, source, role)
         yield
     denoised, preview = result.denoised, find(viewer, source, "preview")
@@ -112,6 +112,7 @@ def show_result(viewer: Any, outcome: Outcome, *, noise: bool) -> Iterator[None]
 
 def show_residual(viewer: Any, outcome: Outcome) -> None:
     source, result = outcome.source, outcome.result
+    remove(viewer, source, "residual")
     raw, denoised = (as_dask(image.data, image.axes) for image in (source.stack, result.images.denoised))
     reach = 3 * max(item.sigma for item in result.report.channels) or 1
     _add_map(viewer, outcome, "residual", raw.astype(np.float32) - denoised, "gray", (-reach, reach)).visible = True
@@ -121,14 +122,10 @@ def _add_map(viewer: Any, outcome: Outcome, role: str, data: Any, colormap: str,
     """Maps start hidden, so that they do not cover the picture. Those of RGB average the colours."""
     source = outcome.source
     data = data[..., :3].mean(-1) if source.layer.rgb else data
-    layer, options = find(viewer, source, role), _geometry(source.layer) | {"contrast_limits": limits, "visible": False}
-    if layer is None or layer.multiscale or layer.data.shape != data.shape:
-        remove(viewer, source, role)
-        layer = _add(viewer, source, role, data, rgb=False, colormap=colormap, **options)
-    else:  # far quicker than to remove it and add another
-        for name, value in ({"data": data} | options).items():
-            setattr(layer, name, value)
-        viewer.layers.move(viewer.layers.index(layer), len(viewer.layers))
+    geometry = _geometry(source.layer)
+    layer = _add(
+        viewer, source, role, data, **geometry, rgb=False, colormap=colormap, contrast_limits=limits, visible=False
+    )
     layer.colorbar.visible = True
     layer.metadata["units"] = UNITS[role]
     outcomes[layer] = outcome

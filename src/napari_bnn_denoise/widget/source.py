@@ -1,6 +1,7 @@
 """Reading a napari layer: its axes, its calibration, and where the user is looking."""
 
 import contextlib
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -11,8 +12,9 @@ from scipy import ndimage
 
 from ..stacks.axes import LETTERS, UNKNOWN, guess_axes
 from ..stacks.calibration import Calibration, in_base_units
+from ..stacks.folders import list_images
 from ..stacks.lazy import Part
-from ..stacks.opening import open_stack, relabel
+from ..stacks.opening import Archive, relabel
 from ..stacks.stack import Place, Region, Stack
 
 TRIAL_SIDE = 2048
@@ -28,20 +30,12 @@ class Source:
     def of(cls, layer: Any, axes: str = "") -> "Source":
         """Pixels come from the layer. napari drops a TIFF's axes and pixel size, so those are read again."""
         data = layer.data[0] if layer.multiscale else layer.data
-        shape, stored = tuple(data.shape), None
-        if layer.source.path and Path(layer.source.path).exists():
+        stack, path = Stack(data, _layer_axes(layer, tuple(data.shape)), layer.name, guessed=_is_unnamed(layer)), None
+        if layer.source.path and (archive := Archive(Path(layer.source.path))).path.exists():
             with contextlib.suppress(OSError, ValueError, TypeError):  # another plugin's format
-                stored = open_stack(layer.source.path)
-        stack = Stack(data, _layer_axes(layer, shape), layer.name, guessed=_is_unnamed(layer))
-        if stored and (letters := _matching_axes(stored, shape)):
-            stack = replace(
-                stack,
-                axes=letters,
-                calibration=stored.calibration,
-                notes=stored.notes,
-                files=stored.files,
-                guessed=stored.guessed,
-            )
+                stored = archive.open(0)  # the series that napari shows
+                stack = _as_stored(stack, stored, archive.path)
+                path = archive.path if len(archive) == 1 and stored.shape == stack.shape else None
         if axes.strip() and axes.strip().upper() != stack.axes:
             stack = relabel(stack, axes)
         sized = zip(stack.axes, layer.scale, layer.units, strict=False)
@@ -50,7 +44,7 @@ class Source:
         }
         names = stack.calibration.channel_names if "C" in stack.axes else ()
         stack = replace(stack, calibration=Calibration(stack.calibration.steps | steps, names))
-        return cls(layer, stack, Path(layer.source.path) if stored and stored.shape == shape else None)
+        return cls(layer, stack, path)
 
     def point(self, world: Any) -> Place:
         """The pixel at a position in the viewer."""
@@ -122,6 +116,20 @@ def _layer_axes(layer: Any, shape: tuple[int, ...]) -> str:
     if {"Y", "X"} <= set(named) and len(set(named + "S" * layer.rgb)) == len(named) + layer.rgb:
         return guess_axes(shape, labels + "S" * layer.rgb)
     return guess_axes(shape, UNKNOWN * (len(shape) - 3) + "YXS" if layer.rgb else None)
+
+
+def _as_stored(shown: Stack, stored: Stack, path: Path) -> Stack:
+    """What a layer shows, with what its file or folder says of it."""
+    if letters := _matching_axes(stored, shown.shape):
+        # napari's stack of a folder reads a whole file for any pixel of it.
+        untouched = path.is_dir() and str(getattr(shown.data, "name", "")).startswith("stack-")
+        same = untouched and letters == stored.axes and stored.files == tuple(map(Path.resolve, list_images(path)))
+        return replace(stored, data=stored.data if same else shown.data, axes=letters, name=shown.name)
+    if math.prod(stored.shape) != math.prod(shown.shape) or stored.plane_shape != shown.plane_shape:
+        return shown
+    pixel = {axis: step for axis, step in stored.calibration.steps.items() if axis in "YX"}
+    note = f"The files are {stored.axes}, which napari shows as {shown.axes}. bnn-denoise --stack keeps them apart."
+    return replace(shown, calibration=Calibration(pixel), notes=(note,), files=stored.files)
 
 
 def _matching_axes(stored: Stack, shape: tuple[int, ...]) -> str | None:
