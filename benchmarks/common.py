@@ -7,7 +7,7 @@ import tifffile
 from scipy import ndimage
 
 Z90, Z95 = 1.645, 1.960
-CORRELATED = ("scanner", "registered", "blurred", "demosaiced", "row stripes", "column stripes")
+CORRELATED = ("scanner", "registered", "turned", "warped", "blurred", "demosaiced", "row stripes", "column stripes")
 
 
 def psnr(estimate, truth, peak=None):
@@ -51,11 +51,16 @@ def expose(photons, kind, random, read_noise=0.5):
     if kind.endswith("stripes"):
         shape = (len(photons), 1) if kind == "row stripes" else (1, photons.shape[1])
         return noisy + random.normal(0, 0.5 * rms(noisy - photons), shape), photons
-    sites = np.indices(photons.shape).sum(0) % 2 * 2.0
+    places = np.indices(photons.shape)
+    sites = places.sum(0) % 2 * 2.0
     spread = {
         "white": lambda image: image,
         "scanner": lambda image: ndimage.convolve1d(image, [0.62, 0.28, 0.1], 1),
         "registered": lambda image: ndimage.shift(image, (0.4, 0.3), order=1, mode="nearest"),
+        "turned": lambda image: ndimage.rotate(image, 3, reshape=False, order=1, mode="mirror"),
+        "warped": lambda image: ndimage.map_coordinates(
+            image, places + 3 * np.sin(places[::-1] / 40), order=1, mode="mirror"
+        ),
         "blurred": lambda image: ndimage.gaussian_filter(image, 0.8),
         "demosaiced": lambda image: ndimage.convolve(
             image * sites, np.array([[0, 1, 0], [1, 4, 1], [0, 1, 0]]) / 8, mode="mirror"

@@ -49,8 +49,11 @@ def expose(dice: Dice, scene: Tensor, frames: Tensor, photographic: bool) -> Exp
     stripes = typical * dice.log_uniform(0.03, 0.4, *each) * dice.chance(0.07, *each)
     rows = dice.normal(count, scene.shape[1], side, 1) / frames.sqrt()
     noise = noise + stripes * (rows if dice.toss(0.5) else dice.normal(count, 1, 1, side))
-    hot = (dice.uniform(0, 1, count, 1, side, side) < 1e-3 * dice.chance(0.03, *each)) * typical
-    noisy = signal + noise + hot * dice.uniform(4, 12, *each)
+    hot = (dice.uniform(0, 1, count, 1, side, side) < 1e-3 * dice.chance(0.05, *each)) * typical
+    dead = dice.chance(0 if photographic else 0.4, *each)
+    noisy = (
+        signal + noise + hot * torch.lerp(dice.uniform(4, 12, *each), -dice.uniform(6, 40, count, 1, side, side), dead)
+    )
 
     if correlated and dice.toss(0.45 if photographic else 0.1):
         noisy = _compress(dice, noisy, typical * dice.log_uniform(0.1, 1.2, *each) / frames)
@@ -145,7 +148,9 @@ def _crosstalk(dice: Dice, count: int, side: int, may_blur: Tensor) -> Tensor:
     sd = dice.log_uniform(0.3, 1.1, *each) * (0.4 + 0.6 * may_blur)
     core = gaussian_transfer(side, sd, dice.device)
     skirt = gaussian_transfer(side, sd + dice.uniform(0.4, 1.3, *each), dice.device)
-    return torch.lerp(core, skirt, dice.chance(0.7, *each) * dice.uniform(-0.6, 0.6, *each))
+    blurred = torch.lerp(core, skirt, dice.chance(0.7, *each) * dice.uniform(-0.6, 0.6, *each))
+    mean_of_nine = (1 + 2 * torch.cos(2 * math.pi * rows)) * (1 + 2 * torch.cos(2 * math.pi * columns)) / 9
+    return torch.lerp(blurred, mean_of_nine, dice.chance(0.15, *each) * may_blur)
 
 
 def _resample(dice: Dice, may_enlarge: Tensor, *images: Tensor) -> tuple[Tensor, ...]:
