@@ -8,6 +8,8 @@ from hypothesis import strategies as st
 from scipy import ndimage
 
 from napari_bnn_denoise import run
+from napari_bnn_denoise.learning.study import Study
+from napari_bnn_denoise.model import twins
 from napari_bnn_denoise.sampling import sampler
 from napari_bnn_denoise.stacks import canvas
 from napari_bnn_denoise.survey.noise import fit_noise_limit
@@ -131,3 +133,13 @@ def test_a_spot_on_a_blank_row_is_kept(random, monkeypatch):
     height = quick(noisy).denoised[0, 250:254].mean() + 2
     monkeypatch.setattr(sampler, "restore_edges", lambda _, mean, *__: mean)
     assert height > 0.85 * (quick(noisy).denoised[0, 250:254].mean() + 2)
+
+
+def test_half_the_resolution_shows_wide_and_faint_waves(random, monkeypatch):
+    rows, columns = np.mgrid[:160, :160]
+    scene = 0.25 * np.sin(0.35 * rows + 0.1 * columns)
+    noisy = random.normal(scene)
+    monkeypatch.setattr(Study, "twins", lambda *_: 1.0)
+    both = run(noisy, preset="best", steps=0).denoised
+    monkeypatch.setattr(twins, "SMALLEST_HALVED", 999)
+    assert psnr(both, scene) > psnr(run(noisy, preset="best", steps=0).denoised, scene) + 0.3
