@@ -8,6 +8,7 @@ from scipy import ndimage
 
 Z90, Z95 = 1.645, 1.960
 CORRELATED = ("scanner", "registered", "turned", "warped", "blurred", "demosaiced", "row stripes", "column stripes")
+SMOOTH = ("enlarged", "widely blurred")
 
 
 def psnr(estimate, truth, peak=None):
@@ -46,7 +47,7 @@ def exact_truths(folder):
 
 
 def expose(photons, kind, random, read_noise=0.5):
-    """A noisy image, and what it would be on average. `kind` is "white" or one of CORRELATED."""
+    """A noisy image, and what it would be on average. `kind` is "white" or one of CORRELATED or SMOOTH."""
     noisy = random.poisson(photons) + random.normal(0, read_noise, photons.shape)
     if kind.endswith("stripes"):
         shape = (len(photons), 1) if kind == "row stripes" else (1, photons.shape[1])
@@ -62,6 +63,8 @@ def expose(photons, kind, random, read_noise=0.5):
             image, places + 3 * np.sin(places[::-1] / 40), order=1, mode="mirror"
         ),
         "blurred": lambda image: ndimage.gaussian_filter(image, 0.8),
+        "widely blurred": lambda image: ndimage.gaussian_filter(image, 1.5),
+        "enlarged": lambda image: ndimage.map_coordinates(image, (places + 1.5 * len(image)) / 4, mode="mirror"),
         "demosaiced": lambda image: ndimage.convolve(
             image * sites, np.array([[0, 1, 0], [1, 4, 1], [0, 1, 0]]) / 8, mode="mirror"
         ),

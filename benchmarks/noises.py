@@ -3,7 +3,7 @@
 import argparse
 
 import numpy as np
-from common import CORRELATED, best_blur, coverage, draw_lattice, exact_truths, expose, psnr
+from common import CORRELATED, SMOOTH, best_blur, coverage, draw_lattice, exact_truths, expose, psnr
 
 from napari_bnn_denoise import run
 
@@ -15,7 +15,7 @@ def main():
     options = parser.parse_args()
     random = np.random.default_rng(0)
     scenes = [scene for _, scene in exact_truths(options.pairs)][2::6]
-    for kind, peak, read_noise in [*((kind, 30, 0.5) for kind in CORRELATED), ("white", 1, 0)]:
+    for kind, peak, read_noise in [*((kind, 30, 0.5) for kind in CORRELATED + SMOOTH), ("white", 1, 0)]:
         gains, covered = [], []
         for scene in scenes:
             noisy, truth = expose(peak * scene, kind, random, read_noise)

@@ -107,8 +107,9 @@ class Job:
     def _sampler(self, stack: Stack, place: Place, trust: Trust | None = None) -> Sampler:
         channel = self._study.channel(stack, place)
         if trust is None:
-            learnt = self._study.trust(channel, self.model)
-            trust = Trust(learnt, 0.0 if self.control.stop.is_set() else self._study.twins(channel, self.model, learnt))
+            learnt = self._study.trust(channel.coarsest, self.model)
+            twins = 0.0 if self.control.stop.is_set() else self._study.twins(channel.coarsest, self.model, learnt)
+            trust = Trust(learnt, twins)
         return Sampler(self.model, channel, trust, self.settings, self._study.reader(channel))
 
     def _train(self, trainer: Trainer, shown: Stack) -> Iterator[Event]:

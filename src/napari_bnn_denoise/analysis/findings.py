@@ -1,6 +1,6 @@
 """What one channel's noise is like, and how well it was removed."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy import fft, ndimage
@@ -8,6 +8,7 @@ from scipy import fft, ndimage
 from ..sampling.sampler import Trust
 from ..stacks.axes import WORDS
 from ..stacks.canvas import Images
+from ..stacks.halving import halved_stack
 from ..survey.channel import Channel
 from ..survey.noise import noise_kernel
 
@@ -22,6 +23,7 @@ class Findings:
 
     name: str
     place: dict[str, int]
+    binning: int  # the side of the bins that were denoised, and that the rest describes
     sigma: float  # root mean square of the noise
     noise_kind: str
     gain: float | None  # variance = gain · brightness + intercept, if the noise is Poisson-Gaussian
@@ -45,6 +47,9 @@ class Findings:
 
 def describe_channel(channel: Channel, images: Images, trust: Trust, total_error: float) -> list[Findings]:
     """One entry for each colour. `total_error` turns the mean variance into the mean squared error."""
+    if channel.halved:
+        halved = describe_channel(channel.halved, Images(*map(halved_stack, images)), trust, total_error)
+        return [replace(found, binning=2 * found.binning) for found in halved]
     stack = channel.stack
     regions = channel.regions[:: -(-len(channel.regions) // MOST_REGIONS)]
     read = [
@@ -71,6 +76,7 @@ def describe_channel(channel: Channel, images: Images, trust: Trust, total_error
             Findings(
                 name=_name(place, stack.calibration.channel_names),
                 place=place,
+                binning=1,
                 sigma=noise**0.5,
                 noise_kind="none"
                 if noise == 0

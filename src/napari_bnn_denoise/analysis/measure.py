@@ -115,8 +115,12 @@ def _totals(
     hot = inside & (np.abs(raw - denoised) > HOT * np.sqrt(noise))
     clipped = inside & ~hot & find_clipped(raw, found.ceiling or np.inf)
     error, sigma = np.where(inside & ~clipped, uncertainty, 0), np.sqrt(np.where(inside, noise, 0))
-    raw_variance = max(np.sum(sigma * ndimage.correlate(sigma, kernel, mode="constant")), 0.25 * np.sum(sigma**2))
-    area = max(shared_area(np.array(found.correlation)) * np.sum(sigma**2) / max(np.sum(error**2), 1e-300), 1)
+    bins = sigma
+    for axis, size in enumerate(sigma.shape):
+        bins = np.add.reduceat(bins, range(0, size, found.binning), axis)
+    raw_variance = max(np.sum(bins * ndimage.correlate(bins, kernel, mode="constant")), 0.25 * np.sum(bins**2))
+    area = found.binning**2 * shared_area(np.array(found.correlation))
+    area = max(area * np.sum(sigma**2) / max(np.sum(error**2), 1e-300), 1)
     shared = error
     for axis, size in enumerate(inside.shape):
         reach = min(size - 1, int(2 * area**0.5))
@@ -124,6 +128,7 @@ def _totals(
         shared = ndimage.correlate1d(shared, bell, axis, mode="constant")
     # The widest bands of stripes pass for the picture and stay, so they count in full for a large region.
     stripes = np.sum((found.row_stripes * inside.sum(1)) ** 2) + np.sum((found.column_stripes * inside.sum(0)) ** 2)
+    stripes *= found.binning
     in_step = error.sum() ** 2 / 2
     variance = np.sum(error * shared) + stripes * in_step / max(stripes + in_step, 1e-300)
     sums = denoised[inside].sum(), variance, raw[inside].sum(), raw_variance + stripes

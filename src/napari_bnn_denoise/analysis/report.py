@@ -76,6 +76,8 @@ class Report:
             how = f"a variational denoising network pretrained on drawn scenes (weights {self.weights_hash})"
             if any(channel.colour_camera for channel in self.channels):
                 how += ", with a second network for colour cameras"
+            if any(channel.binning > 1 for channel in self.channels):
+                how += ", on binned pixels"
             if any(channel.trust for channel in self.channels):
                 how += f" and adapted for {self.steps} self-supervised Bayesian steps"
             if any(channel.similar_patches for channel in self.channels):
@@ -150,6 +152,8 @@ def _describe(channel: Findings) -> list[str]:
     lines.append(
         f"Correlation between neighbours: {channel.correlation_x:.2f} along x, {channel.correlation_y:.2f} along y"
     )
+    if channel.binning > 1:
+        lines.append(f"The noise is smooth, so all this is for bins of {channel.binning} × {channel.binning} pixels")
     if channel.row_stripes or channel.column_stripes:
         lines.append(f"Stripes removed: {channel.row_stripes:.3g} in rows, {channel.column_stripes:.3g} in columns")
     if channel.colour_camera:

@@ -39,8 +39,9 @@ class Study:
         place = {axis: place[axis] for axis in channel_axes(stack)}
         key = (stack, *place.values())
         if key not in self._channels:
-            context = self.settings.context and not self.settings.plan.from_scratch
-            self._channels[key] = survey(stack, place, self.vdn, self.device, context=context)
+            adapted = not self.settings.plan.from_scratch
+            context = self.settings.context and adapted
+            self._channels[key] = survey(stack, place, self.vdn, self.device, context=context, binning=int(adapted))
         return self._channels[key]
 
     def gather_lessons(self, stacks: Sequence[Stack]) -> list[Lesson]:
@@ -55,7 +56,7 @@ class Study:
         pixels = int(np.clip(plan.steps * plan.crops * plan.crop**2 / REPEATS, EXAM_PIXELS, MOST_LESSON_PIXELS))
         for left, (stack, place) in zip(range(len(chosen) - 1, -1, -1), chosen, strict=True):
             try:
-                channel = self.channel(stack, place)
+                channel = self.channel(stack, place).coarsest
                 if not channel.camera:
                     self.taught[channel] = self._lessons(channel, pixels // len(chosen), MOST_LESSONS // len(chosen))
             except (OSError, ValueError):

@@ -14,10 +14,12 @@ from ..model.passes import ORIENTATIONS, d_net_pass
 from ..model.posterior import Posterior
 from ..model.twins import rebuild
 from ..settings import Settings
+from ..stacks.halving import halved_region
 from ..stacks.stack import Region
 from ..survey.channel import Channel
 from ..survey.windows import BLOCK, Window, WindowReader
 from .camera import denoise_camera
+from .doubling import double_answer
 from .draws import adapted_samples, fixed_samples, moments, paper_samples
 from .edges import restore_edges
 from .finishing import Answer, as_images, finish, sharpen_noise_map
@@ -48,6 +50,9 @@ class Sampler:
         self._reader = reader
         self._correlation = torch.from_numpy(channel.component_noise.correlation).to(reader.device)
         self._posterior = model.posterior.trusted(trust.learnt) if model.posterior and trust.learnt > 0 else None
+        self._halved = channel.halved and Sampler(
+            model, channel.halved, trust, settings, channel.halved.reader(reader.device)
+        )
 
     def estimate(self, region: Region, samples: int) -> Tile:
         """A device that runs out of memory gets the region in halves."""
@@ -70,7 +75,10 @@ class Sampler:
         cuts = zip(region[1:], self.channel.stack.plane_shape, strict=True)
         wider = [slice(max(cut.start - HALO, 0) // BLOCK * BLOCK, min(cut.stop + HALO, size)) for cut, size in cuts]
         window = self._reader.read(Region(region.place, *wider))
-        if self._posterior and self._posterior.from_paper:
+        if self._halved:
+            halved = self._halved.estimate(halved_region(window.region), samples).images
+            answer = double_answer(window, self.channel.stack.read(window.region), halved)
+        elif self._posterior and self._posterior.from_paper:
             answer = self._as_published(self._posterior, window, samples)
         elif self.channel.camera:
             answer = finish(

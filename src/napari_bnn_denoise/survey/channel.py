@@ -2,19 +2,21 @@
 
 import itertools
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
 from scipy import ndimage
 
 from ..model.networks import VDN
+from ..stacks.halving import halved_stack
 from ..stacks.stack import Place, Region, Stack
 from .camera import Camera, find_camera
 from .cleaning import clean
 from .colours import OF_CAMERA
 from .defects import find_ceiling
 from .noise import NoiseLine, fit_noise_line
+from .oversampling import corner_energy, reveals_noise
 from .relations import relate
 from .stripes import stripe_variance
 from .texture import NoiseProfile, profile_noise
@@ -25,6 +27,7 @@ PIXELS = 2**20
 MOST_WINDOWS = 16
 MOST_TRIES = 512  # to find each of them among blank ones
 SEQUENCES = "TZ"
+SMALLEST_HALVED = 96  # pixels a side
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,6 +48,11 @@ class Channel:
     span: tuple[float, float]  # from black to white, for the paper's network
     stripes: np.ndarray  # variance of row and of column offsets
     relations: Relations
+    halved: "Channel | None" = None  # is denoised in its place, if the noise is too smooth to be found in this one
+
+    @property
+    def coarsest(self) -> "Channel":
+        return self.halved.coarsest if self.halved else self
 
     def reader(self, device: torch.device) -> WindowReader:
         return WindowReader(self.stack, self.stripes, self.ceiling, self.relations, device)
@@ -85,7 +93,8 @@ def _is_blank(colours: np.ndarray) -> bool:
     return not (np.fmax.reduce(colours, (1, 2)) > np.fmin.reduce(colours, (1, 2))).any()
 
 
-def survey(stack: Stack, place: Place, vdn: VDN, device: torch.device, *, context: bool) -> Channel:
+def survey(stack: Stack, place: Place, vdn: VDN, device: torch.device, *, context: bool, binning: int = 1) -> Channel:
+    """`binning` is the side of the bins that the stack's pixels are means of, or 0 if it must not be halved."""
     regions = sample_regions(stack, place, PIXELS, MOST_WINDOWS)
     raws = [stack.read(region) for region in regions]
     stripes, usable = [], []
@@ -124,9 +133,14 @@ def survey(stack: Stack, place: Place, vdn: VDN, device: torch.device, *, contex
         reader = WindowReader(stack, typical_stripes, ceiling, Relations(mixing=mixing), device)
         of_components = profile_noise(vdn, [reader.read(region) for region in regions], mixing.members, planewise)[0]
     span = _span(stack, intensities)
-    return Channel(
+    channel = Channel(
         stack, place, regions, noise, of_components, camera, lines, ceiling, span, typical_stripes, relations
     )
+    if binning and min(stack.plane_shape) >= SMALLEST_HALVED and (corners := corner_energy(windows, binning)) < np.inf:
+        halved = survey(halved_stack(stack), place, vdn, device, context=context, binning=2 * binning)
+        if reveals_noise(lines, halved.lines, corners):
+            return replace(channel, halved=halved)
+    return channel
 
 
 def _span(stack: Stack, planes: list[np.ndarray]) -> tuple[float, float]:

@@ -33,14 +33,16 @@ def white_variance(planes: Planes, order: int = 8) -> Tensor:
     return (blur(energy, 2 * GRID) + 0.01 * mean) / (blur(whole, 2 * GRID) + 0.01)
 
 
-def is_grain(planes: Planes, step: float) -> bool:
-    """Whether what looks like blurred noise is most of the picture, and white noise lies under it.
+def has_white_noise(planes: Planes, rounding: float) -> bool:
+    """Whether the spectrum levels off in its corners, above what rounding adds. That of blurred noise falls on."""
+    near, far = (float(white_variance(planes, order).median()) for order in (10, 14))
+    return far > 2 * rounding and abs(near - far) < 0.12 * far
 
-    Then the spectrum levels off in its corners, above what rounding to `step` leaves. That of blurred noise falls on.
-    """
-    near, far = (float(white_variance(planes, order).mean()) for order in (10, 14))
+
+def is_grain(planes: Planes, rounding: float) -> bool:
+    """Whether what looks like blurred noise is most of the picture, and white noise lies under it."""
     values, coarse = (item[planes.valid > 0] for item in (planes.values, local_mean(planes.values, planes.valid, 4)))
-    return bool(step**2 / 6 < far and near < 1.12 * far and coarse.var() < 0.5 * (values - coarse).var())
+    return has_white_noise(planes, rounding) and bool(coarse.var() < 0.5 * (values - coarse).var())
 
 
 def outer_energy(planes: Planes, correlation: np.ndarray) -> Tensor:

@@ -69,7 +69,7 @@ def profile_noise(
     noises = [s_net_pass(vdn, window.seen_as(members)) for window in windows]
     correlation = _vote(windows, members, noises)
     grainy = correlation[:, :2].min() > BLURRED and all(
-        is_grain(window.seen_as(members), _step(window)) for window in windows
+        is_grain(window.seen_as(members), window.rounding) for window in windows
     )
     profile = NoiseProfile(members, correlation * (not grainy), [NoiseLimit()] * len(correlation), bool(grainy))
     bounded = [profile._bounded(window, noise.variance) for window, noise in zip(windows, noises, strict=True)]
@@ -98,8 +98,3 @@ def _vote(windows: list[Window], members: list[int], noises: list[Noise]) -> np.
         votes.append((noise.votes.cpu().numpy() * say).sum((2, 3)))
         says.append(say.sum((2, 3)))
     return (np.sum(votes, 0) / np.sum(says, 0)).astype(np.float32)
-
-
-def _step(window: Window) -> float:
-    """The least difference between two of its values."""
-    return float(np.fmin.reduce(np.diff(np.unique(window.cleaned.values[0, ::3, ::3])), initial=np.inf))

@@ -35,6 +35,11 @@ class Window:
         varied = box(box(noiseless(values[:3]).amin(0, keepdim=True))) == 0
         return Colours(values[None, :3, 0], valid[:3].amin(0, keepdim=True) * varied, floor[:3].mean(0, keepdim=True))
 
+    @property
+    def rounding(self) -> float:
+        """The variance of rounding to the least difference between two of its values."""
+        return float(np.fmin.reduce(np.diff(np.unique(self.cleaned.values[0, ::3, ::3])), initial=np.inf)) ** 2 / 12
+
     def seen_as(self, members: list[int]) -> Planes:
         """The components if `members` are mixed, and otherwise the colours."""
         return self.components if members else self.planes
