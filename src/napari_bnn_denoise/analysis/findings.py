@@ -47,9 +47,13 @@ class Findings:
 
 def describe_channel(channel: Channel, images: Images, trust: Trust, total_error: float) -> list[Findings]:
     """One entry for each colour. `total_error` turns the mean variance into the mean squared error."""
+    ceilings = [float(level) if np.isfinite(level) else None for level in channel.ceiling]
     if channel.halved:
         halved = describe_channel(channel.halved, Images(*map(halved_stack, images)), trust, total_error)
-        return [replace(found, binning=2 * found.binning) for found in halved]
+        return [
+            replace(found, binning=2 * found.binning, ceiling=level)
+            for found, level in zip(halved, ceilings, strict=True)
+        ]
     stack = channel.stack
     regions = channel.regions[:: -(-len(channel.regions) // MOST_REGIONS)]
     read = [
@@ -89,7 +93,7 @@ def describe_channel(channel: Channel, images: Images, trust: Trust, total_error
                 intercept=line.intercept if photons else None,
                 brightness=line.brightness,
                 variance=line.variance,
-                ceiling=float(channel.ceiling[colour]) if np.isfinite(channel.ceiling[colour]) else None,
+                ceiling=ceilings[colour],
                 correlation_x=float(correlation[0]) * (noise > 0),
                 correlation_y=float(correlation[1]) * (noise > 0),
                 correlation=tuple(correlation.tolist()),

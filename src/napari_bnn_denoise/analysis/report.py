@@ -65,6 +65,8 @@ class Report:
         reduced = f"Noise reduced about {10 ** (gain / 20):.1f} times ({gain:.1f} dB)"
         if self.clipped_share > 0.01:
             return f"{reduced}, but {self.clipped_share:.0%} of pixels are saturated: do not measure there."
+        if any(channel.binning > 1 for channel in self.channels):
+            return f"{reduced}. It was smooth, as after enlarging: check in the residual that it is not the specimen."
         return f"{reduced}, with no sign of lost structure."
 
     @property

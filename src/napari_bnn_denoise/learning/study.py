@@ -69,8 +69,9 @@ class Study:
         if posterior.from_paper:
             return 1.0
         by_stack = defaultdict(list)
-        for channel in self.taught:
-            by_stack[channel.stack].append(self._best_trust(channel, posterior))
+        for channel in self._channels.values():
+            if channel.coarsest in self.taught:
+                by_stack[channel.stack].append(self._best_trust(channel.coarsest, posterior))
         return statistics.median_low(map(max, by_stack.values()))
 
     def trust(self, channel: Channel, model: Model) -> float:

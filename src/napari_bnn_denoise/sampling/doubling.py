@@ -17,14 +17,16 @@ def double_answer(window: Window, raw: np.ndarray, halved: np.ndarray) -> Answer
     Detail that halving lost comes back where it is more than noise, as in a label. Where there is little
     to gain the raw pixels stay, since a clean and smooth texture can pass for such noise.
     """
-    inside = np.s_[..., : raw.shape[1], : raw.shape[2]]
+    missing = np.isnan(window.cleaned.values)
+    raw, inside = np.where(missing, np.nan, raw), np.s_[..., : raw.shape[1], : raw.shape[2]]
     uncertainty, mc_variance, noise = np.nan_to_num(halved[1:].astype(float)).repeat(2, 2).repeat(2, 3)[inside]
     detail = np.nan_to_num(raw - double(halve(raw))[inside])
     kept = 1 - np.minimum(_ratio(3 * LEFT * noise, detail**2, 1.5), 1)
     mean = double(halved[0].astype(float))[inside] + kept * detail
     error = uncertainty**2 + kept * LEFT * noise
     used = np.interp(_ratio(error, noise, 6), WORTHWHILE, (1, 0))
-    mean, error = raw + used * (mean - raw), error + (1 - used) * np.maximum(noise - error, 0)
+    mean = np.where(missing, mean, raw + used * (mean - raw))
+    error = error + (1 - used) * np.maximum(noise - error, 0)
     offset, unit = window.cleaned.offset, window.cleaned.unit
     return Answer(
         window.pad((mean - offset) / unit), *(window.pad(item / unit**2) for item in (error, mc_variance, noise))

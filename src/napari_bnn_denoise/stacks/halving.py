@@ -1,5 +1,6 @@
 """Planes at half their resolution, and back."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -30,8 +31,9 @@ def halved_region(region: Region) -> Region:
     return Region(region.place, *(slice(cut.start // 2, -(-cut.stop // 2)) for cut in region[1:]))
 
 
-def halved_stack(stack: Stack) -> Stack:
-    return stack.holding(_Halved(stack))
+def halved_stack(stack: Stack, prepare: Callable[[np.ndarray], np.ndarray] = np.asarray) -> Stack:
+    """`prepare` is applied to what is read, before it is halved."""
+    return stack.holding(_Halved(stack, prepare))
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,6 +41,7 @@ class _Halved:
     """Reads one region at a time, as `Stack.read` does."""
 
     whole: Stack
+    prepare: Callable[[np.ndarray], np.ndarray]
     dtype = np.dtype(np.float64)
 
     @property
@@ -49,4 +52,4 @@ class _Halved:
         at = dict(zip(self.whole.axes, key, strict=True))
         cuts = (slice(2 * at[axis].start, min(2 * at[axis].stop, self.whole.sizes[axis])) for axis in "YX")
         region = Region({axis: at[axis] for axis in self.whole.plane_axes}, *cuts)
-        return self.whole.arrange(halve(self.whole.read(region)))
+        return self.whole.arrange(halve(self.prepare(self.whole.read(region))))

@@ -12,7 +12,7 @@ from ..model.networks import VDN
 from ..stacks.halving import halved_stack
 from ..stacks.stack import Place, Region, Stack
 from .camera import Camera, find_camera
-from .cleaning import clean
+from .cleaning import clean, without_defects
 from .colours import OF_CAMERA
 from .defects import find_ceiling
 from .noise import NoiseLine, fit_noise_line
@@ -137,8 +137,8 @@ def survey(stack: Stack, place: Place, vdn: VDN, device: torch.device, *, contex
         stack, place, regions, noise, of_components, camera, lines, ceiling, span, typical_stripes, relations
     )
     if binning and min(stack.plane_shape) >= SMALLEST_HALVED and (corners := corner_energy(windows, binning)) < np.inf:
-        halved = survey(halved_stack(stack), place, vdn, device, context=context, binning=2 * binning)
-        if reveals_noise(lines, halved.lines, corners):
+        halved = survey(halved_stack(stack, without_defects), place, vdn, device, context=context, binning=2 * binning)
+        if halved.halved or reveals_noise(lines, halved.lines, corners):
             return replace(channel, halved=halved)
     return channel
 

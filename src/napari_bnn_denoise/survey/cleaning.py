@@ -26,6 +26,11 @@ class Cleaned(NamedTuple):
         return {"invalid": invalid, "padding": self.padding, "hot": self.hot, "clipped": self.clipped}
 
 
+def without_defects(raw: np.ndarray) -> np.ndarray:
+    """With NaN for padding and for hot and dead pixels."""
+    return np.where(np.isnan(clean(raw).values), np.nan, raw)
+
+
 def clean(raw: np.ndarray, stripes: np.ndarray | None = None, ceiling: np.ndarray | None = None) -> Cleaned:
     """For each colour, `stripes` holds the variance of row and column offsets, and `ceiling` its saturation."""
     limits = np.full(len(raw), np.inf) if ceiling is None else ceiling

@@ -26,10 +26,12 @@ def corner_energy(windows: list[Window], binning: int) -> float:
         fine, corners = (
             _typical(window, band.square()) - rounding for band in (fine_band(planes.values), corner(planes.values))
         )
+        if np.isnan(fine):
+            continue
         if not corners < SMOOTH * fine or has_white_noise(planes, rounding + 1e-6 * fine):
             return np.inf
         energies.append(corners * window.cleaned.unit**2)
-    return max(energies)
+    return max(energies, default=np.inf)
 
 
 def reveals_noise(whole: list[NoiseLine], halved: list[NoiseLine], corners: float) -> bool:
@@ -48,6 +50,6 @@ def reveals_noise(whole: list[NoiseLine], halved: list[NoiseLine], corners: floa
 
 
 def _typical(window: Window, energy: torch.Tensor) -> float:
-    """The median over blocks, which labels and gaps do not move."""
+    """The median over blocks, which labels and gaps do not move; NaN if there is nothing else."""
     blocks = Blocks.of(window, [], energy)
     return float(np.median(blocks.variance[blocks.usable])) / window.cleaned.unit**2 if blocks.usable.any() else np.nan

@@ -36,7 +36,7 @@ def white_variance(planes: Planes, order: int = 8) -> Tensor:
 def has_white_noise(planes: Planes, rounding: float) -> bool:
     """Whether the spectrum levels off in its corners, above what rounding adds. That of blurred noise falls on."""
     near, far = (float(white_variance(planes, order).median()) for order in (10, 14))
-    return far > 2 * rounding and abs(near - far) < 0.12 * far
+    return far > 2 * rounding and 0.92 * far < near < 1.12 * far
 
 
 def is_grain(planes: Planes, rounding: float) -> bool:

@@ -37,8 +37,9 @@ class Window:
 
     @property
     def rounding(self) -> float:
-        """The variance of rounding to the least difference between two of its values."""
-        return float(np.fmin.reduce(np.diff(np.unique(self.cleaned.values[0, ::3, ::3])), initial=np.inf)) ** 2 / 12
+        """The variance of rounding to the least difference between two values of one colour."""
+        steps = np.concatenate([np.diff(np.unique(plane[::3, ::3])) for plane in self.cleaned.values])
+        return float(np.fmin.reduce(steps, initial=np.inf)) ** 2 / 12
 
     def seen_as(self, members: list[int]) -> Planes:
         """The components if `members` are mixed, and otherwise the colours."""
