@@ -66,11 +66,14 @@ def test_a_constant_patch_stays_and_leaves_the_rest_denoised(section, level, ran
         assert rms((with_patch - mean)[part]) < slack * rms((without - mean)[part])
 
 
-def test_a_tinted_grey_image_saved_as_jpeg_is_still_denoised(truth, random):
+@pytest.mark.parametrize(("blur", "sd", "quality"), [(0.8, 40, 92), (0.5, 22, 75)])
+def test_a_tinted_grey_image_saved_as_jpeg_is_still_denoised(truth, blur, sd, quality, random):
     scene, tint = 60 + 100 * truth[:160, :160, None] / truth.max(), [1, 0.6, 0.2]
-    noisy = scene + ndimage.gaussian_filter(random.normal(0, 40, scene.shape), 0.8)
-    saved = imagecodecs.jpeg8_decode(imagecodecs.jpeg8_encode((noisy * tint).round().astype(np.uint8), 92))
-    assert rms(run(saved, preset="instant").denoised - scene * tint) < 0.6 * rms(saved - scene * tint)
+    noisy = scene + ndimage.gaussian_filter(random.normal(0, sd, scene.shape), blur)
+    saved = imagecodecs.jpeg8_decode(imagecodecs.jpeg8_encode((noisy * tint).round().astype(np.uint8), quality))
+    result = run(saved, preset="instant")
+    assert not is_camera(result)
+    assert rms(result.denoised - scene * tint) < 0.6 * rms(saved - scene * tint)
 
 
 def test_similar_patches_help_a_repeating_scene(random):

@@ -15,7 +15,7 @@ from .windows import Window
 
 UNEVEN = 4  # one camera's colours differ by less in the size of their finest band
 CONVINCING = 2  # log odds; in doubt, S-Net and learning do less harm
-OVERLOOKED = 0.5  # of S-Net's σ²
+AGREEING, PLACES = 0.75, 0.2  # it must find this share of S-Net's σ², in this share of the places
 ALIASED = 0.08  # of the energy of fine detail, which the mosaic turns into false colour
 PATCHY = 4  # times the quietest places' σ²; a camera that smooths its pictures spares the busy places
 
@@ -47,11 +47,13 @@ def find_camera(vdn: VDN, windows: list[Window], variances: list[np.ndarray]) ->
     says = [window.colours.valid[..., ::2, ::2] for window in windows]
     sums = [(torch.cat([its.camera, its.votes]) * say).sum((1, 2, 3)) for its, say in zip(estimates, says, strict=True)]
     odds, *votes = (torch.stack(sums).sum(0) / sum(float(say.sum()) + 1e-9 for say in says)).tolist()
-    found = sum(window.variance(its.noise[:3]).sum() for window, its in zip(windows, estimates, strict=True))
-    # It overlooks noise that has no colour, as in a tinted grey image.
-    if odds < CONVINCING or found < OVERLOOKED * sum(variance[:3].sum() for variance in variances):
+    if odds < CONVINCING:
         return None
     blocks = [camera_blocks(window, estimate) for window, estimate in zip(windows, estimates, strict=True)]
+    # It overlooks noise that has no colour, as in a tinted grey image. S-Net takes grain for noise, but not everywhere.
+    agrees = np.concatenate([_agrees(*item) for item in zip(windows, blocks, variances, strict=True)])
+    if agrees.sum() <= PLACES * agrees.size:
+        return None
     limits = [fit_noise_limit(level, noise).times(PATCHY) for level, noise, _ in by_colour(blocks)]
     of_colours, of_brightness = np.array(votes, np.float32).reshape(2, -1)
     camera = Camera(of_colours, of_brightness, limits)
@@ -59,6 +61,12 @@ def find_camera(vdn: VDN, windows: list[Window], variances: list[np.ndarray]) ->
         np.concatenate([window.variance(its.noise[:3] * camera.within_limit(coarse, its) * unaliased(its)), rest[3:]])
         for window, coarse, its, rest in zip(windows, blocks, estimates, variances, strict=True)
     ]
+
+
+def _agrees(window: Window, blocks: Blocks, variance: np.ndarray) -> np.ndarray:
+    """For each usable block of red, green and blue, whether its σ² comes near S-Net's `variance`."""
+    by_s_net = Blocks.of(window, [], window.pad(variance / window.cleaned.unit**2))
+    return (blocks.variance > AGREEING * by_s_net.variance)[:3][blocks.usable[:3]]
 
 
 def camera_blocks(window: Window, estimate: CameraEstimate) -> Blocks:
