@@ -3,10 +3,10 @@
 import argparse
 from pathlib import Path
 
-import imagecodecs
 import methods
 import numpy as np
 from common import psnr
+from skimage.io import imread
 from skimage.metrics import structural_similarity
 
 
@@ -15,9 +15,9 @@ def cases(folder, sigma, only, crop):
     for number, file in enumerate(sorted(Path(folder).glob("*.png"))):
         if file.stem.endswith("_real") or (only and file.stem not in only):
             continue
-        clean = imagecodecs.imread(file).astype(float)
+        clean = imread(file).astype(float)
         if file.stem.endswith("_mean"):
-            noisy = imagecodecs.imread(file.with_name(file.name.replace("_mean", "_real")))
+            noisy = imread(file.with_name(file.name.replace("_mean", "_real")))
         else:
             noisy = clean + np.random.default_rng(number).normal(0, sigma, clean.shape)
         middle = tuple(

@@ -11,7 +11,7 @@ from ..model.networks import VDN, gather
 from ..model.passes import ORIENTATIONS, d_net_pass, examine
 from ..model.twins import rebuild
 from ..survey.noise import noise_kernel
-from .lessons import Lesson
+from .lessons import Lesson, answers
 
 HOLE_HANDICAP = 0.008  # of σ², for each further pixel of a hole
 STEIN_SLACK = 0.01  # of σ²: how far skewed noise and a slightly wrong σ mislead Stein's estimate
@@ -78,7 +78,7 @@ def _judge(lesson: Lesson, before: Tensor, after: Tensor, variance: Tensor) -> S
     scored = centres * lesson.targets
     weight = scored / variance.sqrt()
     change = (after - before) * weight
-    missed = (lesson.answers(lesson.planes.values, lesson.planes.without(hidden).valid, before) - before) * weight
+    missed = (answers(lesson.planes.without(hidden), before, lesson.faint_correlation) - before) * weight
     # Skill at filling holes, or noise shared beyond them, could explain this much.
     handicap = scored * HOLE_HANDICAP * (lesson.hole.area - 1)
     return _score(change * missed - handicap, change**2, (change * (missed - change)) ** 2)

@@ -25,7 +25,7 @@ class Lesson:
     planes: Planes
     correlation: Tensor
     hole: Hole
-    faint_correlation: tuple[float, float]  # with the next row and the next column
+    faint_correlation: Tensor  # with the next row and the next column
     targets: Tensor  # 1 where a pixel may be predicted and scored
     turns: list[float]  # how often each colour is drawn
     estimate: Tensor  # of the pretrained network
@@ -43,20 +43,21 @@ class Lesson:
         error, noise = (float((item * self.targets).sum()) for item in (self.error, self.noise_map))
         return 1 / (1 + 30 * (error / max(noise, 1e-30)) ** 2)
 
-    def answers(self, values: Tensor, visible: Tensor, estimate: Tensor) -> Tensor:
-        """Hidden pixels less the noise that their visible neighbours give away.
-
-        Even a correlation of 0.05 would otherwise be learnt, and cost more than learning gains.
-        """
-        noise = F.pad((values - estimate.detach()) * visible, (1, 1, 1, 1))
-        rows, columns = noise[..., :-2, 1:-1] + noise[..., 2:, 1:-1], noise[..., 1:-1, :-2] + noise[..., 1:-1, 2:]
-        return values - self.faint_correlation[0] * rows - self.faint_correlation[1] * columns
-
     @functools.cached_property
     def held_out(self) -> tuple[Tensor, Tensor]:
         """The centres and holes of the test. They ignore the seed, so a saved model meets them again."""
         uniform = torch.rand(self.targets.shape[2:], generator=torch.Generator().manual_seed(0), dtype=torch.float32)
         return hide(uniform[None, None].to(self.targets.device), 1 - HELD_OUT, self.hole)
+
+
+def answers(seen: Planes, estimate: Tensor, faint_correlation: Tensor) -> Tensor:
+    """Hidden pixels less the noise that their visible neighbours give away.
+
+    Even a correlation of 0.05 would otherwise be learnt, and cost more than learning gains.
+    """
+    noise = F.pad((seen.values - estimate.detach()) * seen.valid, (1, 1, 1, 1))
+    rows, columns = noise[..., :-2, 1:-1] + noise[..., 2:, 1:-1], noise[..., 1:-1, :-2] + noise[..., 1:-1, 2:]
+    return seen.values - faint_correlation[0] * rows - faint_correlation[1] * columns
 
 
 @torch.no_grad()
@@ -84,7 +85,7 @@ def paper_scale(channel: Channel, window: Window) -> tuple[Tensor, Tensor]:
     return black.to(window.planes.values.device), white.to(window.planes.values.device)
 
 
-def _shared_noise(correlation: np.ndarray, residual: Tensor) -> tuple[Hole, tuple[float, float]]:
+def _shared_noise(correlation: np.ndarray, residual: Tensor) -> tuple[Hole, Tensor]:
     """The hole that hides strongly correlated neighbours, and the faint correlation of those it leaves.
 
     S-Net's estimate is too coarse for the faint correlation of most scanners. The residual's second
@@ -100,4 +101,4 @@ def _shared_noise(correlation: np.ndarray, residual: Tensor) -> tuple[Hole, tupl
         learnt = {lag: correlation[:, LAGS.index((lag, 0) if axis == 2 else (0, lag))].max() for lag in measured}
         reaches.append(max((lag for lag in measured if max(abs(measured[lag]), learnt[lag]) > STRONG), default=0))
         faint.append(0.0 if reaches[-1] else measured[1])
-    return Hole(*reaches), (faint[0], faint[1])
+    return Hole(*reaches), residual.new_tensor(faint)

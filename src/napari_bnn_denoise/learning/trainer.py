@@ -1,25 +1,40 @@
 """The single-image Bayesian trainer: predict hidden pixels with randomly drawn weights."""
 
 import random
+from collections.abc import Callable
+from functools import partial
+from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.optim.adam import adam
 
 from ..model.masks import Hole, hide
 from ..model.networks import VDN, Planes
-from ..model.passes import ORIENTATIONS, d_net_pass, examine, paper_pass
+from ..model.passes import ORIENTATIONS
 from ..model.posterior import Posterior, flatten
+from ..model.replay import Replayed
 from ..settings import Preset, Settings
 from .lessons import Lesson
+from .losses import AdaptingTask, PaperTask, adapting_loss, paper_loss
 
 WARM_UP = 20
-USUAL_MISS = 1.5  # times σ²
 
 
 def penalty_gradients(posterior: Posterior, spread: Tensor, plan: Preset) -> tuple[Tensor, Tensor]:
     """Derivatives of the KL term, pull · Σ ((μ − prior)² + s²) − push · Σ log s, by μ and by s."""
     return 2 * plan.pull * (posterior.mean - posterior.prior_mean), 2 * plan.pull * spread - plan.push / spread
+
+
+@torch.enable_grad()
+def _gradient(
+    data_term: Callable[..., tuple[Tensor, Tensor]], network: nn.Module, pixels: float, task: Any
+) -> tuple[Tensor, Tensor]:
+    """The data term's gradient for so many pixels, as one vector, and its miss."""
+    loss, miss = data_term(network, task)
+    names, weights = zip(*network.named_parameters(), strict=True)
+    gradients = torch.autograd.grad(loss * pixels, weights)
+    return flatten(dict(zip(names, gradients, strict=True))).nan_to_num_(0, 0, 0), miss
 
 
 class _Adam:
@@ -42,21 +57,22 @@ class Trainer:
     """Changes `posterior` in place, one step at a time, without waiting for the device."""
 
     def __init__(self, vdn: VDN, posterior: Posterior, lessons: list[Lesson], settings: Settings, seed: int) -> None:
-        self.vdn, self.posterior, self.lessons, self.settings = vdn, posterior, lessons, settings
+        self.posterior, self.lessons, self.settings = posterior, lessons, settings
         self.plan, self.steps = settings.plan, 0
         self.bayesian = settings.estimator == "bayesian"
         self.host = random.Random(seed)
         self.generator = torch.Generator(posterior.mean.device).manual_seed(seed)
         self.theta, self.noise = posterior.mean.clone(), torch.zeros_like(posterior.mean)
-        self.network = posterior.network(self.theta)
         decay = 0.999 if self.plan.from_scratch else 0.99
         self.move_mean, self.move_rho = _Adam(posterior.mean, decay), _Adam(posterior.rho, decay)
         self.targets = [
             lesson.targets if self.plan.from_scratch else lesson.targets * (1 - lesson.held_out[1])
             for lesson in lessons
         ]
-        self.sizes = [float(targets.sum()) + 1e-3 for targets in self.targets]
-        self.shares = [size * lesson.promise for size, lesson in zip(self.sizes, lessons, strict=True)]
+        sizes = [float(targets.sum()) + 1e-3 for targets in self.targets]
+        self.shares = [size * lesson.promise for size, lesson in zip(sizes, lessons, strict=True)]
+        loss = partial(paper_loss, self.plan) if self.plan.from_scratch else partial(adapting_loss, vdn, self.plan)
+        self.gradient = Replayed(partial(_gradient, loss, posterior.network(self.theta), sum(sizes)), self.theta.device)
 
     def step(self) -> Tensor:
         """Returns the mean squared miss on hidden pixels over the noise's variance; about 1 at best."""
@@ -70,12 +86,8 @@ class Trainer:
         torch.addcmul(posterior.mean, spread, noise, out=self.theta)
 
         (number,) = self.host.choices(range(len(self.lessons)), self.shares)
-        with torch.enable_grad():
-            data_term = self._paper_term if plan.from_scratch else self._adapting_term
-            loss, miss = data_term(self.lessons[number], self.targets[number])
-            names, weights = zip(*self.network.named_parameters(), strict=True)
-            gradients = torch.autograd.grad(loss * sum(self.sizes), weights)
-        by_theta = flatten(dict(zip(names, gradients, strict=True))).nan_to_num_(0, 0, 0)
+        set_task = self._paper_task if plan.from_scratch else self._adapting_task
+        by_theta, miss = self.gradient(set_task(self.lessons[number], self.targets[number]))
 
         by_mean, by_spread = penalty_gradients(posterior, spread, plan)
         self.steps += 1
@@ -87,34 +99,18 @@ class Trainer:
         self.move_mean(by_mean.add_(by_theta), plan.rate * share)
         if self.bayesian:
             self.move_rho(by_spread.addcmul_(by_theta, noise).mul_(posterior.rho.sigmoid()), plan.rho_rate)
-        return miss.detach()
+        return miss
 
-    def _adapting_term(self, lesson: Lesson, targets: Tensor) -> tuple[Tensor, Tensor]:
-        """Pixels count by 1 / σ: between the raw error, which bright areas rule, and the likelihood.
-
-        Visible pixels have no target, so they are tied to the pretrained estimate lest they drift.
-        """
-        planes, correlation, (targets, pretrained, share) = self._crop(
-            lesson, targets, lesson.estimate, lesson.noise_share
-        )
+    def _adapting_task(self, lesson: Lesson, targets: Tensor) -> AdaptingTask:
+        planes, correlation, maps = self._crop(lesson, targets, lesson.estimate, lesson.noise_share)
+        targets, pretrained, share = maps
         centres, hidden = self._hide(planes, lesson.hole)
-        evidence, noise = examine(self.vdn, planes.without(hidden), correlation, share)
-        mean, error = d_net_pass(self.network, evidence, self.host.choice(ORIENTATIONS))
-        weight = (noise * lesson.noise_variance).rsqrt()
-        # Where neighbours predict far worse than the noise, the final passes rely on the pixel itself.
-        reliance = noise / (noise + error)
-        scored = centres * targets
-        missed = scored * (mean - lesson.answers(planes.values, evidence.valid, mean)).square()
-        drift = evidence.valid * (mean - pretrained).square()
-        loss = (weight * reliance**2 * missed).sum() / scored.sum().clamp_min(1) + self.plan.anchor * (
-            weight * drift
-        ).mean()
-        miss = missed.sum().detach() / (scored * noise).sum().clamp_min(1e-30)
-        # Holes in a bright channel are missed by many σ, which would drown what a dim one has to teach.
-        return loss * (1 - self.plan.keep) / (miss / USUAL_MISS).clamp_min(1) ** 2, miss
+        return AdaptingTask(
+            planes.without(hidden), centres * targets, correlation, lesson.faint_correlation,
+            pretrained, share, lesson.noise_variance, self.host.choice(ORIENTATIONS),
+        )  # fmt: skip
 
-    def _paper_term(self, lesson: Lesson, targets: Tensor) -> tuple[Tensor, Tensor]:
-        """Equations 17 and 24 over σ̄², per pixel."""
+    def _paper_task(self, lesson: Lesson, targets: Tensor) -> PaperTask:
         planes, _, (targets,) = self._crop(lesson, targets)
         _, hidden = self._hide(planes, Hole())
         seen = planes.without(hidden)
@@ -122,11 +118,9 @@ class Trainer:
             seen = seen._replace(
                 values=seen.values + torch.empty_like(seen.values).normal_(0, injected, generator=self.generator)
             )
-        mean = paper_pass(self.network, seen, lesson.black, lesson.white)
         given = self.settings.noise_level
         variance = (given / lesson.unit) ** 2 if given else lesson.noise_variance
-        loss = (hidden * targets * (mean - planes.values).square()).sum() / targets.sum().clamp_min(1) / variance
-        return loss, loss / (1 - self.plan.keep)
+        return PaperTask(seen, planes.values, hidden, targets, lesson.black, lesson.white, variance)
 
     def _hide(self, planes: Planes, hole: Hole) -> tuple[Tensor, Tensor]:
         return hide(torch.empty_like(planes.values).uniform_(generator=self.generator), self.plan.keep, hole)

@@ -5,6 +5,8 @@ bfloat16 never holds an absolute intensity. Image sides must be multiples of `GR
 """
 
 from collections.abc import Sequence
+from functools import reduce
+from operator import add, mul
 from typing import NamedTuple
 
 import numpy as np
@@ -19,7 +21,8 @@ CONTEXTS = 4
 LAGS = ((0, 1), (1, 0), (1, 1), (0, 2), (2, 0), (0, 3), (3, 0))  # (rows, columns)
 NOISE_WINDOW = 7  # VDN's p
 FLOOR = 0.02  # of the mean size of a plane's finest band
-OPPONENTS = np.array([[1, 1, 1], [1, 0, -1], [1, -2, 1]]) / np.sqrt([[3], [2], [6]])  # brightness and two tints
+OPPONENTS = ([[1, 1, 1], [1, 0, -1], [1, -2, 1]] / np.sqrt([[3], [2], [6]])).tolist()  # brightness and two tints
+FROM_OPPONENTS = np.transpose(OPPONENTS).tolist()
 
 
 class Planes(NamedTuple):
@@ -110,9 +113,9 @@ def gather(planes: Planes, noise_variance: Tensor, correlation: Tensor) -> Evide
     return Evidence(maps, torch.cat([3 * correlation, weights], 1))
 
 
-def turn_colours(colours: Tensor, matrix: np.ndarray, axis: int = 1) -> Tensor:
-    """A matrix product along one of four axes, which autocast would round if it were written as one."""
-    return (colours.movedim(axis, 1)[:, None] * colours.new_tensor(matrix)[..., None, None]).sum(2).movedim(1, axis)
+def turn_colours(colours: Tensor, matrix: list[list[float]], axis: int = 1) -> Tensor:
+    """A matrix product along one axis. Written as one, autocast would round it and a GPU would wait for the matrix."""
+    return torch.stack([reduce(add, map(mul, colours.unbind(axis), row)) for row in matrix], axis)
 
 
 def _amplitude(size: Tensor, valid: Tensor) -> Tensor:
@@ -248,7 +251,7 @@ class CameraNet(UNet):
         softness, logs = F.interpolate(of_blocks, scale_factor=2).split([3, 9], 1)
         mean = _cleaned(values, fine, scale * step, gate, softness - 1)
         error, noise = ((2 * logs - 1).clamp(-14, 6).exp() * scale**2).split([3, 6], 1)
-        return CameraEstimate(turn_colours(mean, OPPONENTS.T), error, noise, 2 * odds, votes / 4)
+        return CameraEstimate(turn_colours(mean, FROM_OPPONENTS), error, noise, 2 * odds, votes / 4)
 
 
 class VDN(nn.Module):

@@ -48,4 +48,5 @@ def main(argv: Sequence[str]) -> None:
 
 if __name__ == "__main__":
     torch.set_flush_denormal(True)  # the tails of blurs would otherwise slow a CPU severalfold
+    torch.backends.cudnn.benchmark = True
     main(sys.argv[1:])

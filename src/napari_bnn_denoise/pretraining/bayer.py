@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from ..model.filters import box, fine_band
-from ..model.networks import OPPONENTS, turn_colours
+from ..model.networks import FROM_OPPONENTS, OPPONENTS, turn_colours
 from .dice import Dice
 from .specimens import filtered, flat_top_transfer, frequencies, gaussian_transfer
 
@@ -38,7 +38,7 @@ def develop(dice: Dice, scene: Tensor) -> tuple[Tensor, Tensor]:
     spread = box(box(noise.square())).sqrt().mean((1, 2, 3), keepdim=True)
     noise = noise * (signal + spread) ** (1 / gamma - 1) / gamma
     signal, noise = _polish(dice, *(turn_colours(item, OPPONENTS) for item in (signal ** (1 / gamma), noise)))
-    return turn_colours(signal, OPPONENTS.T), turn_colours(noise, OPPONENTS.T)
+    return turn_colours(signal, FROM_OPPONENTS), turn_colours(noise, FROM_OPPONENTS)
 
 
 def _saturate(colours: Tensor, factor: Tensor) -> Tensor:

@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from ..model.filters import blur
-from ..model.networks import OPPONENTS, turn_colours
+from ..model.networks import FROM_OPPONENTS, OPPONENTS, turn_colours
 from .bayer import develop
 from .dice import Dice
 from .specimens import filtered, flat_top_transfer, frequencies, gaussian_transfer
@@ -85,7 +85,7 @@ def expose_colours(dice: Dice, scene: Tensor, photographic: bool, mosaic: bool) 
     if dice.toss(0.65 if mosaic else 0.4):
         coarser = dice.log_uniform(1, 2.7, *each)  # for the tints
         step = typical * dice.log_uniform(0.08, 1.5, *each) * torch.cat([coarser**0, coarser, coarser], 1)
-        noisy = turn_colours(_compress(dice, turn_colours(noisy, OPPONENTS), step), OPPONENTS.T)
+        noisy = turn_colours(_compress(dice, turn_colours(noisy, OPPONENTS), step), FROM_OPPONENTS)
     noisy = _round(dice, noisy, typical * dice.log_uniform(0.08, 1.5, *each) + 1e-9, 0.7 if mosaic else 0.2)
     planes = [item.flatten(0, 1)[:, None] for item in (noisy, signal, blur(noise.square(), 4).sqrt() + 1e-6)]
     clipped = _clip(dice, Exposure(*planes[:2]), planes[2], scene.new_tensor(float(mosaic or photographic)))

@@ -7,8 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from ..model.networks import NOISE_WINDOW, OPPONENTS, VDN, gather, turn_colours
-from .dice import Dice
-from .examples import ColourExamples, Examples, draw_jitter, draw_masks
+from .examples import ColourExamples, Examples
 
 PRIOR_SHAPE = NOISE_WINDOW**2 / 2 - 1
 TIGHTNESS = 0.01  # ε₀² over an example's mean squared error
@@ -43,16 +42,15 @@ def _distance(correlation: Tensor, truth: Tensor) -> Tensor:
     return (correlation - truth).square().add(1e-3).sqrt().mean()
 
 
-def grey_loss(vdn: VDN, batch: Examples, dice: Dice) -> tuple[Tensor, Tensor]:
+def grey_loss(vdn: VDN, batch: Examples, hidden: Tensor, jitter: Tensor) -> tuple[Tensor, Tensor]:
     """The negative ELBO, plus likelihoods for the error variance and the noise's correlation.
 
     Also returns figures to watch: the error in dB of σ², and the other losses.
     """
-    hidden = draw_masks(dice, len(batch.values), batch.values.shape[3])
     planes = batch.planes.without(hidden)
     noise = vdn.s_net(planes)
     # A whole image gives a better estimate than a crop, but one with errors of its own.
-    hint = torch.lerp(noise.correlation.detach(), batch.correlation, 0.3) + draw_jitter(dice, batch.correlation)
+    hint = torch.lerp(noise.correlation.detach(), batch.correlation, 0.3) + jitter
     evidence = gather(planes, noise.variance.detach(), hint)
     estimate = vdn.d_net(evidence)
 
@@ -79,7 +77,7 @@ def grey_loss(vdn: VDN, batch: Examples, dice: Dice) -> tuple[Tensor, Tensor]:
     return loss, torch.stack(figures).detach()
 
 
-def camera_loss(vdn: VDN, batch: ColourExamples, _: Dice) -> tuple[Tensor, Tensor]:
+def camera_loss(vdn: VDN, batch: ColourExamples) -> tuple[Tensor, Tensor]:
     """Each example's error in dB, plus likelihoods for its variance, for the noise's, and for the kind of noise."""
     estimate = vdn.camera_net(batch.colours)
 

@@ -88,7 +88,12 @@ def draw_colour_examples(studio: Studio, count: int, side: int) -> ColourExample
     )
 
 
-def draw_masks(dice: Dice, count: int, side: int) -> Tensor:
+def draw_hindrances(dice: Dice, batch: Examples) -> tuple[Tensor, Tensor]:
+    """What is new each time that an example is seen: its hidden pixels, and the error in its correlation."""
+    return _masks(dice, len(batch.values), batch.values.shape[3]), _jitter(dice, batch.correlation)
+
+
+def _masks(dice: Dice, count: int, side: int) -> Tensor:
     """Hidden pixels for a batch, a quarter of which is masked."""
     masked = max(count // 4, 1)
     keep = dice.uniform(0.65, 0.97, masked, 1, 1, 1)
@@ -96,7 +101,7 @@ def draw_masks(dice: Dice, count: int, side: int) -> Tensor:
     return F.pad(hidden, (0, 0, 0, 0, 0, 0, 0, count - masked))
 
 
-def draw_jitter(dice: Dice, correlation: Tensor) -> Tensor:
+def _jitter(dice: Dice, correlation: Tensor) -> Tensor:
     """Errors of an estimated correlation. They go the same way at all lags, and grow with it."""
     return dice.normal(len(correlation), 1) * (0.005 + 0.05 * correlation[:, :2].amax(1, keepdim=True).clamp(0, 0.5))
 

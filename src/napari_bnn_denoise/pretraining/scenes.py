@@ -6,7 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from ..model.networks import OPPONENTS, turn_colours
+from ..model.networks import FROM_OPPONENTS, turn_colours
 from . import specimens
 from .dice import Dice
 from .specimens import SIDE, filtered, frequencies, gaussian_transfer, sharpening_transfer
@@ -72,7 +72,7 @@ class Studio:
         tints = hues * torch.lerp(torch.ones_like(light), 2 * light, dice.uniform(0, 1.5, *each).clamp_max(1))
         smear = dice.chance(0.6, *each) * dice.uniform(0, 1.3, *each)
         tints = filtered(tints, gaussian_transfer(side, smear, dice.device))
-        scene = turn_colours(torch.cat([3**0.5 * light, tints], 1), OPPONENTS.T) * self._grain(count, side, 0.5)
+        scene = turn_colours(torch.cat([3**0.5 * light, tints], 1), FROM_OPPONENTS) * self._grain(count, side, 0.5)
         scene = filtered(scene, self._lens(count, side))
         return (scene + self._rulings(count, side, 0.3) * (1 + 0.3 * dice.normal(count, 3, 1, 1))).clamp_min(0.005)
 
@@ -192,7 +192,7 @@ class Studio:
         grains = grains / grains.std((1, 2, 3), keepdim=True)
         grains[:, 1:] *= dice.uniform(-0.2, 1.2, *each).clamp(0.1, 1)
         strength = dice.log_uniform(0.006, 0.1, *each) * dice.chance(chance, *each)
-        return torch.exp(strength * turn_colours(grains, OPPONENTS.T))
+        return torch.exp(strength * turn_colours(grains, FROM_OPPONENTS))
 
     def _rulings(self, count: int, side: int, chance: float) -> Tensor:
         """Lines and edges that follow the pixel grid, as in a kymograph, a montage or a sensor's first row."""

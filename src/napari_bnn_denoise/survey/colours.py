@@ -34,8 +34,9 @@ class Mixing(NamedTuple):
     def join(self, components: Tensor, power: int = 1) -> Tensor:
         """Colours from components, or with `power` 2 the variances of colours from theirs."""
         colours = components.clone()
-        colours[self.members] = turn_colours(components[self.members], np.linalg.inv(self.matrix) ** power, axis=0)
+        matrix = (np.linalg.inv(self.matrix) ** power).tolist()
+        colours[self.members] = turn_colours(components[self.members], matrix, axis=0)
         return colours
 
 
-OF_CAMERA = Mixing([0, 1, 2], OPPONENTS)
+OF_CAMERA = Mixing([0, 1, 2], np.array(OPPONENTS))
