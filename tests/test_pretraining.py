@@ -1,3 +1,6 @@
+import itertools
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 import torch
@@ -11,6 +14,7 @@ from napari_bnn_denoise.pretraining.__main__ import main
 from napari_bnn_denoise.pretraining.bayer import develop
 from napari_bnn_denoise.pretraining.cameras import _compress, expose
 from napari_bnn_denoise.pretraining.dice import Dice
+from napari_bnn_denoise.pretraining.optimiser import DECAY, Optimiser
 
 CPU = torch.device("cpu")
 positive = st.floats(0.2, 5)
@@ -67,7 +71,31 @@ def test_the_colour_camera_is_unbiased_about_its_truth():
     assert abs(float((noise.mean((1, 2, 3)) / noise.std((1, 2, 3))).mean())) < 0.01
 
 
-@pytest.mark.parametrize(("course", "taught"), [("grey", {"s_net", "d_net"}), ("camera", {"camera_net"})])
+def test_kernels_of_several_sizes_move_as_under_the_muon_of_torch():
+    layers = torch.nn.Sequential(torch.nn.Conv2d(8, 32, 3), torch.nn.Conv2d(32, 32, 2), torch.nn.Conv2d(32, 48, 2))
+    ours, dice = Optimiser(layers.to(memory_format=torch.channels_last)), Dice(0, CPU)
+    starts = [layer.weight.detach().flatten(1).clone() for layer in layers]
+    matrices = [start.clone() for start in starts]
+    theirs = torch.optim.Muon(matrices, 0.1, DECAY, adjust_lr_fn="match_rms_adamw")
+    for _ in range(3):
+        for layer, matrix in zip(layers, matrices, strict=True):
+            layer.weight.grad = torch.empty_like(layer.weight).copy_(dice.normal(*layer.weight.shape))
+            matrix.grad = layer.weight.grad.flatten(1)
+        ours.step(torch.tensor(0.1))
+        theirs.step()
+    for layer, matrix, start in zip(layers, matrices, starts, strict=True):
+        assert (layer.weight.flatten(1) - matrix).norm() < 0.03 * (matrix - start).norm()  # torch's is in bfloat16
+
+
+def test_pretraining_ends_when_its_minutes_are_up(tmp_path, monkeypatch):
+    monkeypatch.setattr(train, "time", SimpleNamespace(perf_counter=itertools.count().__next__))
+    train.pretrain(train.Recipe(rounds=9, minutes=0.1, steps=3, batch=4, side=32), tmp_path / "c.pt", CPU)
+    assert torch.load(tmp_path / "c.pt")["rounds"] == 1
+
+
+@pytest.mark.parametrize(
+    ("course", "taught"), [("grey", {"s_net", "d_net"}), ("d-net", {"d_net"}), ("camera", {"camera_net"})]
+)
 def test_interrupted_pretraining_ends_with_the_same_weights(course, taught, tmp_path, monkeypatch):
     recipe = train.Recipe(course, rounds=2, steps=3, batch=4, side=32, wide_share=0.5, widths=(32, 32, 32))
     straight = train.pretrain(recipe, tmp_path / "straight.pt", CPU).state_dict()
