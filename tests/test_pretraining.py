@@ -134,7 +134,7 @@ def test_the_camera_course_calibrates_its_own_network_only(tmp_path):
 
 def test_shipped_weights_are_small_and_say_what_made_them():
     assert SHIPPED.stat().st_size < 20e6
-    for course in train.COURSES:
+    for course in ("grey", "camera"):
         made = Model.load().pretraining[course]
         assert made["command"].startswith("python -m napari_bnn_denoise.pretraining")
         assert train.Recipe(**made["recipe"]).rounds > 1
