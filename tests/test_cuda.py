@@ -1,5 +1,7 @@
 """What only a GPU can show. The other tests use one too, where there is one."""
 
+import gc
+
 import numpy as np
 import pytest
 import torch
@@ -40,6 +42,15 @@ def test_replayed_steps_learn_what_plain_ones_do(preset, monkeypatch):
     plain, untaught = (run(noisy, preset=preset, steps=steps) for steps in (110, 1))
     assert psnr(replayed.denoised, truth) == pytest.approx(psnr(plain.denoised, truth), abs=0.1)
     assert psnr(replayed.denoised, truth) > psnr(untaught.denoised, truth) + 0.5
+
+
+def test_runs_leave_no_memory_behind(noisy):
+    held = []
+    for _ in range(3):
+        run(noisy, steps=20)
+        gc.collect()
+        held.append(torch.cuda.memory_allocated())
+    assert held[2] == held[1]
 
 
 def test_a_gpu_with_little_memory_gives_the_same_picture(noisy):

@@ -1,12 +1,15 @@
 """CUDA graphs. Without them a GPU mostly waits for Python to launch a step's hundreds of small kernels."""
 
 import functools
+import threading
 from collections.abc import Callable, Hashable
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 from torch.utils._pytree import tree_flatten, tree_unflatten
+
+_ONE_RECORDING = threading.Lock()  # beginning one waits for the whole device, which would spoil another
 
 
 class _Recording(NamedTuple):
@@ -42,13 +45,19 @@ class Replayed:
 
     def _record(self, leaves: list[Any], structure: Any) -> _Recording:
         graph, copies = torch.cuda.CUDAGraph(), [leaf.clone() if isinstance(leaf, Tensor) else leaf for leaf in leaves]
-        with torch.cuda.graph(graph, *self._pool_and_stream, capture_error_mode="thread_local"):
+        with _ONE_RECORDING, torch.cuda.graph(graph, self._pool, _stream(torch.cuda.current_device()), "thread_local"):
             outputs = self._function(*tree_unflatten(copies, structure))
         return _Recording(graph, _tensors(copies), outputs)
 
     @functools.cached_property
-    def _pool_and_stream(self) -> tuple[Any, torch.cuda.Stream]:
-        return torch.cuda.graph_pool_handle(), torch.cuda.Stream()
+    def _pool(self) -> Any:
+        return torch.cuda.graph_pool_handle()
+
+
+@functools.cache
+def _stream(index: int) -> torch.cuda.Stream:
+    """One for all recordings on a GPU, since cuBLAS keeps 64 MB for good for each stream that it meets."""
+    return torch.cuda.Stream(index)
 
 
 def _tensors(leaves: list[Any]) -> list[Tensor]:
