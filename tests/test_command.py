@@ -14,12 +14,14 @@ import tifffile
 
 from napari_bnn_denoise import run
 from napari_bnn_denoise.command.main import main
+from napari_bnn_denoise.events import Progress
 from napari_bnn_denoise.job import Job
 from napari_bnn_denoise.learning.study import Study
 from napari_bnn_denoise.learning.trainer import Trainer
 from napari_bnn_denoise.sampling.sampler import Sampler
 from napari_bnn_denoise.stacks.destination import Destination
 from napari_bnn_denoise.stacks.opening import open_stack
+from napari_bnn_denoise.terminal import follow
 
 QUICK = ["-o", "out", "--preset", "instant"]
 
@@ -173,6 +175,14 @@ def test_a_bad_destination_is_found_before_the_work(movie, monkeypatch, capsys):
     monkeypatch.setattr(shutil, "disk_usage", lambda _: usage._replace(free=1000))
     with pytest.raises(OSError, match="Make room"):
         run(movie, out="out")
+
+
+def test_a_long_wait_is_announced_once_and_not_from_the_slow_first_steps(capsys):
+    def after(done):
+        return Progress("Learning", done, 100_000, (0.3 + 0.01 * done) / done * (100_000 - done))
+
+    follow(map(after, range(5, 100_001, 5)), "cells.tif")
+    assert capsys.readouterr().err == "cells.tif: learning will take about 0:17:38.\n"  # it takes 0:16:40
 
 
 def test_a_terminal_gets_a_progress_bar(movie, monkeypatch, capsys):

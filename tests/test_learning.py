@@ -11,7 +11,8 @@ from scipy import ndimage
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from napari_bnn_denoise import run
-from napari_bnn_denoise.learning import exam
+from napari_bnn_denoise.learning import exam, trainer
+from napari_bnn_denoise.learning.losses import paper_loss
 from napari_bnn_denoise.learning.study import Study
 from napari_bnn_denoise.learning.trainer import Trainer, penalty_gradients
 from napari_bnn_denoise.model.filters import fill
@@ -159,6 +160,18 @@ def test_the_paper_preset_has_the_published_recipe():
     assert (plan.steps, plan.samples, plan.keep, plan.rate, plan.rho_rate) == (100_000, 100, 0.7, 1e-4, 1e-4)
     assert posterior.mean.numel() == pytest.approx(0.99e6, rel=0.01)
     assert -5 <= posterior.rho.min() < posterior.rho.max() <= -4
+
+
+def test_the_paper_preset_learns_from_all_four_mirror_images(random, monkeypatch, short_presets):
+    tasks = []
+    monkeypatch.setattr(trainer, "paper_loss", lambda *given: tasks.append(given[-1]) or paper_loss(*given))
+    noisy = random.normal(100, 5, (32, 32))
+    noisy[2, 3] = np.nan
+    run(noisy, preset="paper", steps=30, device="cpu")
+    gaps = {tuple(task.targets[0, 0].eq(0).nonzero()[0].tolist()): task for task in tasks}
+    assert set(gaps) == {(2, 3), (29, 3), (2, 28), (29, 28)}
+    assert torch.equal(gaps[2, 3].raw.flip(2, 3), gaps[29, 28].raw)
+    assert not any(task.planes.valid[0, 0][gap] for gap, task in gaps.items())
 
 
 @pytest.mark.parametrize(

@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from .result import Result
 
 LONG = 600  # seconds; a longer wait is announced even in a log file
+SETTLED = 5  # seconds of work before the pace is believed; a GPU's first steps are ten times slower
 
 
 def follow(events: Iterable[Event], label: str) -> "Result | None":
@@ -28,7 +29,7 @@ def follow(events: Iterable[Event], label: str) -> "Result | None":
                 bar = _next_bar(bar, f"{label}: {stage.lower()}", event)
             if bar is not None:
                 bar.update(event.done - bar.n)
-            elif not announced and event.done >= 3 and event.seconds_left > LONG:
+            elif not announced and event.seconds_left > LONG and _has_settled(event):
                 announced = True
                 print(
                     f"{label}: {stage.lower()} will take about {timedelta(seconds=round(event.seconds_left))}.",
@@ -38,6 +39,10 @@ def follow(events: Iterable[Event], label: str) -> "Result | None":
         if bar is not None:
             bar.close()
     return result
+
+
+def _has_settled(event: Progress) -> bool:
+    return event.done >= 3 and event.done * event.seconds_left / (event.total - event.done) > SETTLED
 
 
 def _next_bar(previous: Any, description: str, event: Progress) -> Any:

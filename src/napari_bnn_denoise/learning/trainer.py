@@ -19,6 +19,7 @@ from .lessons import Lesson
 from .losses import AdaptingTask, PaperTask, adapting_loss, paper_loss
 
 WARM_UP = 20
+MIRRORS = [orientation for orientation in ORIENTATIONS if not orientation.transposed]
 
 
 def penalty_gradients(posterior: Posterior, spread: Tensor, plan: Preset) -> tuple[Tensor, Tensor]:
@@ -112,6 +113,8 @@ class Trainer:
 
     def _paper_task(self, lesson: Lesson, targets: Tensor) -> PaperTask:
         planes, _, (targets,) = self._crop(lesson, targets)
+        mirror = self.host.choice(MIRRORS).apply  # shown one way only, the network learns the noise by heart
+        planes, targets = planes._replace(values=mirror(planes.values), valid=mirror(planes.valid)), mirror(targets)
         _, hidden = self._hide(planes, Hole())
         seen = planes.without(hidden)
         if injected := self.settings.injected_noise / lesson.unit:
