@@ -11,6 +11,7 @@ from scipy import ndimage
 from napari_bnn_denoise import run
 from napari_bnn_denoise.sampling.sampler import Sampler
 from napari_bnn_denoise.stacks import canvas
+from napari_bnn_denoise.survey.defects import find_ceiling
 
 IMAGES = ("denoised", "uncertainty", "mc_variance", "noise_variance")
 
@@ -161,6 +162,22 @@ def test_saturated_areas_are_never_certain_and_stay_out_of_the_fit(truth, random
     assert result.report.clipped_share == pytest.approx(clipped.mean())
     assert result.uncertainty[clipped].min() > 2 * np.median(result.uncertainty[~clipped])
     assert result.report.channels[0].gain == pytest.approx(1, rel=0.15)
+
+
+def test_pixels_between_saturated_ones_own_up_to_the_lost_light(random):
+    scene = np.tile(np.linspace(300, 450, 192), (192, 1))
+    noisy = random.poisson(scene).clip(max=400).astype(np.uint16)
+    result, between = quick(noisy), (noisy < 400) & (scene > 395) & (scene < 420)  # up to 1 σ too bright
+    assert np.mean(result.denoised - scene, where=between) < -5
+    assert np.mean(abs(result.denoised - scene) < 1.645 * result.uncertainty, where=between) > 0.8
+
+
+@given(st.integers(20, 3000), st.integers(0, 99))
+def test_a_ceiling_is_found_just_where_counts_were_cut_off(photons, seed):
+    counts = np.random.default_rng(seed).poisson(np.linspace(1, photons, 50_000)).astype(np.uint16)
+    ceiling = int(np.percentile(counts, 97))
+    assert find_ceiling(counts, counts.dtype) == 65535
+    assert find_ceiling(counts.clip(max=ceiling), counts.dtype) == ceiling
 
 
 @pytest.mark.parametrize("scale", [0.01, 0.05])

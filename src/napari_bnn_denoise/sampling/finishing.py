@@ -100,13 +100,24 @@ def restore_brightness(planes: Planes, mean: Tensor, noise: Tensor) -> Tensor:
     return mean + share_out(lost, share, planes.valid, BLOCK)
 
 
+def _doubt_from_saturation(window: Window, mean: Tensor, noise: Tensor) -> Tensor:
+    """The truth may lie any distance above the ceiling, the more so deep in a clipped area.
+
+    Pixels between clipped ones come out too dark as well. Where a share p of a normal distribution is cut off,
+    its mean falls by up to 0.8 p / (1 − p) of the standard deviation that is left.
+    """
+    clipped = window.pad(window.cleaned.clipped)
+    height = (window.planes.values * clipped).amax((2, 3), keepdim=True) - mean.amin((2, 3), keepdim=True)
+    near = box(clipped)
+    share = box(box(near))
+    depth = torch.where(clipped > 0, near, share**6)  # the last few unclipped pixels know as little as the rest
+    return noise * (clipped + (0.8 * share / (1 - share).clamp_min(0.1)) ** 2) + (BEYOND_CEILING * height * depth) ** 2
+
+
 def as_images(window: Window, channel: Channel, answer: Answer) -> np.ndarray:
     """The four images in the input's units, with saturated, invalid and padding pixels marked."""
     cleaned, (mean, error, mc_variance, noise) = window.cleaned, answer
-    # The truth may lie any distance above the ceiling, the more so deep in a clipped area.
-    clipped = window.pad(cleaned.clipped)
-    height = (window.planes.values * clipped).amax((2, 3), keepdim=True) - mean.amin((2, 3), keepdim=True)
-    error = error + clipped * (noise + (BEYOND_CEILING * height * box(clipped)) ** 2)
+    error = error + _doubt_from_saturation(window, mean, noise)
     uncertainty = np.sqrt(window.variance(error) + cleaned.stripes_left)
     images = np.stack(
         [window.intensity(mean), uncertainty, window.variance(mc_variance), window.variance(noise)], dtype=np.float32

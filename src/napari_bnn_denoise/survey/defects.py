@@ -135,11 +135,8 @@ def find_ceiling(values: np.ndarray, dtype: np.dtype) -> float:
     if values.size:
         top = values.max()
         levels, counts = np.unique(values[values >= np.quantile(values[::7], 0.9)], return_counts=True)
-        if (
-            counts[-1] >= 8
-            and counts[-1] > 3 * counts[-4:-1].max(initial=0)
-            and values.min() < top
-            and len(np.unique(values[::7])) > 16
-        ):
+        below = counts[-4:-1].max(initial=0)
+        piled_up = counts[-1] >= 8 and counts[-1] - below > min(2 * below, 5 * below**0.5)  # threefold, or by 5 sd
+        if piled_up and values.min() < top and len(np.unique(values[::7])) > 16:
             return float(levels[-1])
     return float(np.iinfo(dtype).max) if dtype.kind in "iu" else np.inf
