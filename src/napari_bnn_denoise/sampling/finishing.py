@@ -117,7 +117,8 @@ def _doubt_from_saturation(window: Window, mean: Tensor, noise: Tensor) -> Tenso
 def as_images(window: Window, channel: Channel, answer: Answer) -> np.ndarray:
     """The four images in the input's units, with saturated, invalid and padding pixels marked."""
     cleaned, (mean, error, mc_variance, noise) = window.cleaned, answer
-    error = error + _doubt_from_saturation(window, mean, noise)
+    if cleaned.clipped.any():
+        error = error + _doubt_from_saturation(window, mean, noise)
     uncertainty = np.sqrt(window.variance(error) + cleaned.stripes_left)
     images = np.stack(
         [window.intensity(mean), uncertainty, window.variance(mc_variance), window.variance(noise)], dtype=np.float32
