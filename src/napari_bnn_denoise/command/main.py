@@ -9,6 +9,7 @@ from pathlib import Path
 from .. import __version__
 from ..errors import explain
 from ..settings import ESTIMATORS, PRESETS
+lazy from .batch import denoise_all  # so that --help does not wait for torch
 
 
 def _path(text: str) -> Path:
@@ -57,8 +58,6 @@ def main(argv: Sequence[str] | None = None) -> int:
     options = make_parser().parse_args(argv)
     logging.getLogger("tifffile").setLevel(logging.CRITICAL)  # the notes say the same in plain words
     try:
-        from .batch import denoise_all  # only now, so that --help does not wait for torch
-
         return denoise_all(options)
     except KeyboardInterrupt:
         print("Interrupted. Run the same command again to resume.", file=sys.stderr)

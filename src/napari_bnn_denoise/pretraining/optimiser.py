@@ -19,7 +19,7 @@ QUINTIC = (3.4445, -4.7750, 2.0315)
 def orthogonalised(matrices: Tensor) -> Tensor:
     """Newton-Schulz steps, which take all but the smallest singular values to about 1."""
     first, third, fifth = QUINTIC
-    matrices = F.normalize(matrices, dim=(1, 2))  # type: ignore[arg-type]
+    matrices = F.normalize(matrices, dim=(1, 2))
     for _ in range(5):
         gram = matrices @ matrices.mT
         matrices = matrices.baddbmm(gram.baddbmm(gram, gram, beta=third, alpha=fifth), matrices, beta=first)

@@ -44,10 +44,10 @@ class TiffImages:
         """Also gives the axes as the file names them, with Q for those that were guessed."""
         tiff, path = self._tiff, self._path
         if self._groups:
-            number = self._groups[series][0]
-            data, letters, notes = _read(tiff, path, self._groups[series])
-            page, files = tiff.series[number].keyframe, {path} | _files(tiff.series[number])
-            if (tiff.is_ome or ".ome." in path.name.lower()) and tiff.series[number].kind in ("generic", "uniform"):
+            number, parts = self._groups[series]
+            data, letters, notes = _read(tiff, path, parts)
+            page, files = parts[0].keyframe, {path} | _files(parts[0])
+            if (tiff.is_ome or ".ome." in path.name.lower()) and parts[0].kind in ("generic", "uniform"):
                 notes += ("The OME metadata are missing or damaged, so check the axes.",)
         else:
             (data, letters, notes), number, page, files = salvage(tiff, path), 0, tiff.pages.first, {path}
@@ -60,7 +60,7 @@ class TiffImages:
     @property
     def files(self) -> set[Path]:
         """An OME data set may span many."""
-        return {self._path}.union(*(_files(self._tiff.series[group[0]]) for group in self._groups))
+        return {self._path}.union(*(_files(parts[0]) for _, parts in self._groups))
 
 
 def _files(series: Any) -> set[Path]:
@@ -85,31 +85,30 @@ def _open(path: Path) -> tifffile.TiffFile:
     return tiff
 
 
-def _unravel_scanimage(tiff: tifffile.TiffFile) -> None:
+def _unravelled(series: Any) -> Any:
     """ScanImage before 2016 interleaves channels and says so only in its description, which tifffile does not read."""
-    series, page = tiff.series[0], tiff.pages.first
+    page = series.keyframe
     count = re.search(r"numberOfChannelsSave\s*=\s*(\d+)", page.description)
     listed = re.search(r"channels?Save\s*=\s*\[([\d;, ]+)\]", page.description)
     channels = int(count[1]) if count else len(re.findall(r"\d+", listed[1])) if listed else 1
     if "C" not in series.axes and 1 < channels <= len(series):
         steps = len(series) // channels
         pages = list(series)[: steps * channels]
-        tiff.series[0] = tifffile.TiffPageSeries(pages, (steps, channels, *page.shape), page.dtype, "IC" + page.axes)
+        return tifffile.TiffPageSeries(pages, (steps, channels, *page.shape), page.dtype, "IC" + page.axes)
+    return series
 
 
-def _groups(tiff: tifffile.TiffFile) -> list[list[int]]:
-    """The file's images, each as a list of tifffile's series. A stack saved page by page is one."""
-    if tiff.series[0].kind == "scanimage":
-        _unravel_scanimage(tiff)
-    numbers = [number for number, series in enumerate(tiff.series) if number == 0 or not series.keyframe.is_reduced]
-    kinds = {(series.kind, series.shape, series.dtype) for series in tiff.series}
-    if len(kinds) == 1 and tiff.series[0].kind == "shaped":
-        return [numbers]
-    return [[number] for number in numbers]
+def _groups(tiff: tifffile.TiffFile) -> list[tuple[int, list[Any]]]:
+    """The file's images, each as its number in the file and tifffile's series. A stack saved page by page is one."""
+    found = [_unravelled(series) if series.kind == "scanimage" else series for series in tiff.series]
+    kept = {number: series for number, series in enumerate(found) if number == 0 or not series.keyframe.is_reduced}
+    if found[0].kind == "shaped" and len({(series.kind, series.shape, series.dtype) for series in found}) == 1:
+        return [(0, list(kept.values()))]
+    return [(number, [series]) for number, series in kept.items()]
 
 
-def _read(tiff: tifffile.TiffFile, path: Path, numbers: list[int]) -> Pixels:
-    series = tiff.series[numbers[0]]
+def _read(tiff: tifffile.TiffFile, path: Path, parts: list[Any]) -> Pixels:
+    series = parts[0]
     letters = from_tifffile(series.axes, {"P": "R"} if tiff.is_lsm else None)
     if len(series.shape) < 2:
         raise ValueError(f"{path} holds a list of numbers, not an image. Give a file with rows and columns.")
@@ -118,10 +117,8 @@ def _read(tiff: tifffile.TiffFile, path: Path, numbers: list[int]) -> Pixels:
     check_size(path.name, series.shape, letters)
     if math.prod(series.keyframe.chunks) * series.dtype.itemsize > LARGEST_CHUNK and not series.keyframe.is_contiguous:
         raise ValueError(f"{path} is compressed in pieces of over 2 GB. Save it tiled or uncompressed.")
-    if len(numbers) > 1:
-        return Pixels(
-            Pieces((len(numbers),), lambda index: _pixels(tiff.series[numbers[index]])[0]), UNKNOWN + letters, ()
-        )
+    if len(parts) > 1:
+        return Pixels(Pieces((len(parts),), lambda index: _pixels(parts[index])[0]), UNKNOWN + letters, ())
     data, claimed, found = _pixels(series)
     return Pixels(data, letters, (missing_planes(claimed, found),) * (found < claimed))
 

@@ -84,7 +84,7 @@ def sample_regions(stack: Stack, place: Place, pixels: int, most: int, side: int
     # One from each of `count` equal runs, at a place that does not fall in step with the axes.
     runs, random, regions = np.linspace(0, total, count + 1).astype(np.int64), np.random.default_rng(0), list[Region]()
     for start, length, first in zip(runs, np.diff(runs), random.integers(runs[:-1], runs[1:]), strict=False):
-        tries = map(region, [first, *start + random.choice(length, min(length, MOST_TRIES), replace=False)])
+        tries = map(region, [first, *start + random.choice(length, min(int(length), MOST_TRIES), replace=False)])
         regions += itertools.islice((tried for tried in tries if not _is_blank(stack.read(tried))), 1)
     return regions or [region(0)]
 

@@ -1,21 +1,17 @@
 """The layers that the plugin adds, each lying exactly on its source."""
 
-from __future__ import annotations
-
 import weakref
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from napari.utils.transforms import CompositeAffine
 
+from ..events import Preview
 from ..stacks.lazy import as_dask
 from ..stacks.stack import Place
-
-if TYPE_CHECKING:
-    from ..events import Preview
-    from .runs import Outcome
-    from .source import Source
+from .runs import Outcome
+from .source import Source
 
 MARK = "napari-bnn-denoise"
 LARGEST_LEVEL = 4096

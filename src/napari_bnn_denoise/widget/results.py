@@ -21,6 +21,7 @@ from qtpy.QtWidgets import (
     QVBoxLayout,
     QWidget,
 )
+lazy from matplotlib.backends.backend_agg import FigureCanvasAgg
 
 from ..errors import explain
 from ..stacks.destination import Destination
@@ -115,8 +116,6 @@ class Results(Container):
         report = self._outcome.result.report
 
         def draw() -> np.ndarray:
-            from matplotlib.backends.backend_agg import FigureCanvasAgg
-
             canvas = FigureCanvasAgg(report.draw())
             canvas.draw()
             return np.array(canvas.buffer_rgba())

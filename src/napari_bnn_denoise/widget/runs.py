@@ -1,7 +1,5 @@
 """What the worker does for each button. Only here does the widget import torch."""
 
-from __future__ import annotations
-
 import math
 import tempfile
 import time
@@ -15,10 +13,10 @@ from ..settings import Settings
 from ..stacks.canvas import Canvas
 from ..stacks.stack import Region, Stack
 from .source import Source
+lazy from ..job import Job
+lazy from ..model.model import Model
 
-if TYPE_CHECKING:
-    from ..job import Job
-    from ..model.model import Model
+if TYPE_CHECKING:  # a dataclass resolves the lazy imports that its fields name
     from ..result import Result
 
 MOST_IN_MEMORY = 2**26  # pixels; larger results go to temporary files
@@ -37,7 +35,7 @@ def denoise(
     source: Source, settings: Settings, start: Model | Path | None, control: Control, work: Path | None
 ) -> Iterator[Any]:
     """A job's events, with an `Outcome` in place of the last."""
-    job, stack = _job(settings, start, control), source.stack
+    job, stack = Job(settings, start, control), source.stack
     scratch = (
         tempfile.TemporaryDirectory(prefix="bnn-denoise-", dir=work)
         if math.prod(stack.shape) > MOST_IN_MEMORY
@@ -54,11 +52,5 @@ def denoise(
 
 
 def try_out(part: Stack, region: Region, settings: Settings, start: Path | None, control: Control) -> Iterator[Any]:
-    yield from _job(settings, start, control).try_out(part, region)
+    yield from Job(settings, start, control).try_out(part, region)
     yield "This is a trial. Press Denoise for the whole image."
-
-
-def _job(settings: Settings, start: Model | Path | None, control: Control) -> Job:
-    from ..job import Job
-
-    return Job(settings, start, control)

@@ -27,7 +27,7 @@ class Source:
     path: Path | None  # of the file behind the layer, if the layer shows all of it
 
     @classmethod
-    def of(cls, layer: Any, axes: str = "") -> "Source":
+    def of(cls, layer: Any, axes: str = "") -> Source:
         """Pixels come from the layer. napari drops a TIFF's axes and pixel size, so those are read again."""
         data = layer.data[0] if layer.multiscale else layer.data
         stack, path = Stack(data, _layer_axes(layer, tuple(data.shape)), layer.name, guessed=_is_unnamed(layer)), None
