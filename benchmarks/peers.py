@@ -4,6 +4,7 @@ CAREamics pins an older torch, so this file runs in an environment of its own an
 """
 
 import importlib.util
+import multiprocessing
 import sys
 import tempfile
 import time
@@ -59,6 +60,7 @@ def plain_bm3d(noisy, truth):
 def careamics(noisy, epochs):
     """Noise2Void on the one image. Importing is not timed."""
     importlib.import_module("lightning")
+    multiprocessing.set_start_method("fork")  # its workers inherit the imports, and the stand-in below
     if not importlib.util.find_spec("torchvision"):  # CAREamics imports it, but Noise2Void does not use it
         sys.modules |= {
             f"torchvision{part}": MagicMock(__version__="0") for part in ("", ".transforms", ".transforms.functional")

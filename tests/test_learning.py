@@ -1,4 +1,5 @@
 from dataclasses import replace
+from itertools import islice
 
 import numpy as np
 import pytest
@@ -12,6 +13,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from napari_bnn_denoise import run
 from napari_bnn_denoise.learning import exam, trainer
+from napari_bnn_denoise.learning.crops import tour
 from napari_bnn_denoise.learning.losses import paper_loss
 from napari_bnn_denoise.learning.study import Study
 from napari_bnn_denoise.learning.trainer import Trainer, penalty_gradients
@@ -38,6 +40,30 @@ def test_masks_keep_their_share_with_any_hole(keep, rows, columns):
     centres, hidden = hide(uniform, keep, Hole(rows, columns))
     assert 1 - float(hidden.mean()) == pytest.approx(keep, abs=0.02)
     assert (hidden.roll((rows, columns), (2, 3)) >= centres)[..., rows:, columns:].all()
+
+
+@given(rows=st.integers(8, 512), columns=st.integers(8, 512), first=st.integers(0, 2**20))
+def test_crops_are_whole_and_cover_a_plane_evenly(rows, columns, first):
+    seen = np.zeros((rows, columns))
+    for crop in islice(tour(seen.shape, 96, first), 210):
+        assert seen[crop].shape == (min(rows, 96), min(columns, 96))
+        seen[crop] += 1
+    middle = seen[96:-96, 96:-96]
+    # At random places, the variance of the visits would be about their mean.
+    assert middle.size == 0 or middle.var() < 0.3 * middle.mean()
+    assert seen.min() > 0 or max(rows, columns) > 200
+
+
+def test_biases_learn_faster_than_kernels(noisy):
+    posterior = run(noisy, steps=1).model.posterior
+    moved = posterior.unflatten((posterior.mean - posterior.prior_mean).abs())
+    ratio = moved["to_middle.bias"].median() / moved["to_middle.weight"].median()
+    assert float(ratio) == pytest.approx(PRESETS["default"].bias_pace, rel=0.01)  # Adam's first step is its rate
+
+
+def test_long_learning_is_trusted_less():
+    result = exam.Exam(hidden=exam.Score(0.5, 1, 0), visible=exam.Score(1, 1, 0))
+    assert [result.trust(steps) for steps in (1, 70, 700, 10**6)] == pytest.approx([0.575, 0.575, 0.475, 0.475])
 
 
 def test_a_hidden_pixel_gets_its_neighbours_mean():

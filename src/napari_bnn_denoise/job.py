@@ -91,8 +91,8 @@ class Job:
         self._check_colours(stacks)
         trainer = Trainer(self.model.vdn, posterior, lessons, self.settings, self.settings.seed + self.model.steps)
         yield from self._train(trainer, stacks[0])
-        trust = self._study.overall_trust(posterior)
-        self.model = replace(self.model, trust=trust, steps=self.model.steps + trainer.steps)
+        self.model = replace(self.model, steps=self.model.steps + trainer.steps)
+        self.model = replace(self.model, trust=self._study.overall_trust(self.model))
 
     def try_out(self, stack: Stack, region: Region) -> Iterator[Event]:
         """Learn, then estimate one region only. The last event is its preview."""

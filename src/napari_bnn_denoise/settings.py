@@ -19,12 +19,12 @@ class Preset:
     samples: int  # Monte Carlo passes
     keep: float = 0.65  # chance that a pixel is visible while learning
     anchor: float = 0.5  # the weight that ties visible pixels to the pretrained estimate
-    rate: float = 4e-4
+    rate: float = 3.5e-4
+    bias_pace: float = 7  # times that rate for the biases, which are too few to learn the noise
     rho_rate: float = 5e-3  # ρ moves by about one rate a step, so a short schedule needs a faster one
     pull: float = 50
     push: float = 0.005
     spread: float = 1e-3  # s at the start
-    boldness: float = 1.15  # see Exam.trust
     crop: int = 96
     crops: int = 3  # in each step
     twins: bool = False  # whether similar patches may refine the estimate
@@ -37,13 +37,13 @@ class Preset:
 
 PRESETS = {
     "instant": Preset(steps=0, samples=4),
-    "default": Preset(steps=110, samples=8),
+    "default": Preset(steps=70, samples=8),
     "best": Preset(
-        steps=1100, samples=32, keep=0.75, anchor=0.3, rate=2.5e-4,
-        pull=10, spread=2e-3, boldness=0.95, twins=True,
+        steps=700, samples=32, keep=0.75, anchor=0.3, rate=2.5e-4,
+        pull=10, spread=2e-3, twins=True,
     ),
     "paper": Preset(
-        steps=100_000, samples=100, keep=0.7, rate=1e-4, rho_rate=1e-4,
+        steps=100_000, samples=100, keep=0.7, rate=1e-4, bias_pace=1, rho_rate=1e-4,
         pull=0.01, push=0.05, crop=1024, crops=1, from_scratch=True,
     ),
 }  # fmt: skip

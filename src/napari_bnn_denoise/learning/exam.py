@@ -17,6 +17,7 @@ HOLE_HANDICAP = 0.008  # of σ², for each further pixel of a hole
 STEIN_SLACK = 0.01  # of σ²: how far skewed noise and a slightly wrong σ mislead Stein's estimate
 MOSTLY_WRONG = 0.25  # if no more of a change is right, none of it is used
 TWIN_HANDICAP = 0.1  # similar patches help hidden pixels more than seen ones
+BOLDNESS = {70: 1.15, 700: 0.95}  # after so many steps
 NUDGE = 0.3  # of σ
 
 
@@ -35,12 +36,13 @@ class Exam(NamedTuple):
     hidden: Score  # on held-out pixels: free of assumptions, but blind to what visible pixels do
     visible: Score  # on the whole image, by Stein's unbiased risk estimate, which needs σ
 
-    def trust(self, boldness: float) -> float:
+    def trust(self, steps: int) -> float:
         """From 0 to 1. The hidden pixels set it; the visible ones can only veto.
 
         At a high signal-to-noise ratio, learning to fill holes spoils the pixels that are seen. The hidden ones
-        judge a single pass, and a mean of several bears a `boldness` over 1, unless long learning has memorised noise.
+        judge a single pass, and a mean of several bears more of the change, unless many `steps` have memorised noise.
         """
+        boldness = np.interp(np.log1p(steps), np.log1p(list(BOLDNESS)), list(BOLDNESS.values()))
         visible = self.visible.share(1)
         trust = min(boldness * self.hidden.share(-0.5), visible, 2 * (visible - MOSTLY_WRONG))
         return float(np.clip(np.nan_to_num(trust), 0, 1))

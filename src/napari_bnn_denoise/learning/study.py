@@ -11,7 +11,6 @@ import torch
 
 from ..model.model import Model
 from ..model.networks import VDN
-from ..model.posterior import Posterior
 from ..settings import Settings
 from ..stacks.stack import Place, Region, Stack
 from ..survey.channel import SIDE, Channel, channel_axes, sample_regions, survey
@@ -64,14 +63,14 @@ class Study:
                     raise
         return [lesson for group in self.taught.values() for _, lesson in group]
 
-    def overall_trust(self, posterior: Posterior) -> float:
+    def overall_trust(self, model: Model) -> float:
         """What suits a typical stack of those that taught it. Its other channels will ask for less."""
-        if posterior.from_paper:
+        if self.settings.plan.from_scratch:
             return 1.0
         by_stack = defaultdict(list)
         for channel in self._channels.values():
             if channel.coarsest in self.taught:
-                by_stack[channel.stack].append(self._best_trust(channel.coarsest, posterior))
+                by_stack[channel.stack].append(self._best_trust(channel.coarsest, model))
         return statistics.median_low(map(max, by_stack.values()))
 
     def trust(self, channel: Channel, model: Model) -> float:
@@ -83,7 +82,7 @@ class Study:
             return model.trust
         if channel.camera:
             return 0.0
-        return min(model.trust, 1.3 * self._best_trust(channel, model.posterior))
+        return min(model.trust, 1.3 * self._best_trust(channel, model))
 
     def twins(self, channel: Channel, model: Model, trust: float) -> float:
         """The share of similar patches. They know nothing of other planes, or of correlated noise."""
@@ -98,11 +97,13 @@ class Study:
         d_net = learnt.network(learnt.mean) if learnt else self.vdn.d_net
         return share_of_twins(self.vdn, d_net, lessons, channel.component_noise.members)
 
-    def _best_trust(self, channel: Channel, posterior: Posterior) -> float:
+    def _best_trust(self, channel: Channel, model: Model) -> float:
         """On windows that depend on the channel alone, so that a resumed run decides the same."""
+        posterior = model.posterior
+        assert posterior
         if channel not in self._exams:
             self._exams[channel] = sit_exam(self.vdn, posterior.network(posterior.mean), self._exam_lessons(channel))
-        return self._exams[channel].trust(self.settings.plan.boldness)
+        return self._exams[channel].trust(model.steps)
 
     def _exam_lessons(self, channel: Channel) -> list[Lesson]:
         if channel not in self._examined:

@@ -15,10 +15,11 @@ from ..model.passes import ORIENTATIONS
 from ..model.posterior import Posterior, flatten
 from ..model.replay import Replayed
 from ..settings import Preset, Settings
+from .crops import tour
 from .lessons import Lesson
 from .losses import AdaptingTask, PaperTask, adapting_loss, paper_loss
 
-WARM_UP = 20
+WARM_UP = 12
 MIRRORS = [orientation for orientation in ORIENTATIONS if not orientation.transposed]
 
 
@@ -41,17 +42,24 @@ def _gradient(
 class _Adam:
     """Adam on one vector. The class in torch.optim would spend over a second importing torch's compiler."""
 
-    def __init__(self, vector: Tensor, decay: float) -> None:
-        self.vector, self.decay = vector, decay
+    def __init__(self, vector: Tensor, decay: float, pace: Tensor) -> None:
+        """`pace` multiplies the rate, for all elements or for each."""
+        self.vector, self.decay, self.pace, self.move = vector, decay, pace, torch.empty_like(vector)
         self.moments = torch.zeros_like(vector), torch.zeros_like(vector)
         self.steps = vector.new_zeros(())
 
     def __call__(self, gradient: Tensor, rate: float) -> None:
         first, second = self.moments
         adam(
-            [self.vector], [gradient], [first], [second], [], [self.steps], fused=True,
+            [self.move.zero_()], [gradient], [first], [second], [], [self.steps], fused=True,
             amsgrad=False, beta1=0.9, beta2=self.decay, lr=rate, weight_decay=0.0, eps=1e-8, maximize=False,
         )  # fmt: skip
+        self.vector.addcmul_(self.move, self.pace)
+
+
+def _paces(posterior: Posterior, plan: Preset) -> Tensor:
+    weights = posterior.unflatten(posterior.mean).items()
+    return flatten({name: torch.full_like(item, 1 if item.ndim == 4 else plan.bias_pace) for name, item in weights})
 
 
 class Trainer:
@@ -65,7 +73,13 @@ class Trainer:
         self.generator = torch.Generator(posterior.mean.device).manual_seed(seed)
         self.theta, self.noise = posterior.mean.clone(), torch.zeros_like(posterior.mean)
         decay = 0.999 if self.plan.from_scratch else 0.99
-        self.move_mean, self.move_rho = _Adam(posterior.mean, decay), _Adam(posterior.rho, decay)
+        self.move_mean = _Adam(posterior.mean, decay, _paces(posterior, self.plan))
+        self.move_rho = _Adam(posterior.rho, decay, posterior.rho.new_ones(()))
+        self.tours = {
+            (lesson, colour): tour(lesson.targets.shape[2:], self.plan.crop, self.host.randrange(2**20))
+            for lesson in lessons
+            for colour in range(len(lesson.turns))
+        }
         self.targets = [
             lesson.targets if self.plan.from_scratch else lesson.targets * (1 - lesson.held_out[1])
             for lesson in lessons
@@ -129,21 +143,16 @@ class Trainer:
         return hide(torch.empty_like(planes.values).uniform_(generator=self.generator), self.plan.keep, hole)
 
     def _crop(self, lesson: Lesson, *maps: Tensor) -> tuple[Planes, Tensor, list[Tensor]]:
-        """A batch of random crops of the planes and of `maps`. Edges are drawn as often as the middle."""
+        """A batch of crops of the planes and of `maps`."""
         planes, count = lesson.planes, len(lesson.turns)
-
-        def cut(size: int) -> slice:
-            side = min(self.plan.crop, size)
-            start = min(max(self.host.randint(-side // 4, size - side + side // 4), 0), size - side)
-            return slice(start, start + side)
 
         # The paper's network takes all colours at once.
         colours = (
-            [slice(count)]
+            [slice(0, count)]
             if self.plan.from_scratch
             else [slice(one, one + 1) for one in self.host.choices(range(count), lesson.turns, k=self.plan.crops)]
         )
-        places = [(colour, slice(None), *map(cut, planes.values.shape[2:])) for colour in colours]
+        places = [(colour, slice(None), *next(self.tours[lesson, colour.start])) for colour in colours]
         values, valid, context, *rest = (torch.cat([item[place] for place in places]) for item in (*planes[:3], *maps))
         counts, floor, correlation = (
             torch.cat([item[colour] for colour in colours])

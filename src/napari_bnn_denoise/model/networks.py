@@ -137,7 +137,7 @@ class _Residual(nn.Module):
         self.first, self.second = _conv(width, width), _conv(width, width)
 
     def forward(self, features: Tensor) -> Tensor:
-        return features + self.second(self.first(features).relu_())
+        return self.second(self.first(features).relu_()).add_(features)
 
 
 class SNet(nn.Module):
@@ -160,8 +160,8 @@ class SNet(nn.Module):
         top = self.fine(_fold([*bands, 1 - planes.valid])).relu_()
         middle = self.middle(self.down(top))
         coarse = self.coarse(middle)
-        middle = self.merge(middle + F.interpolate(coarse, scale_factor=2))
-        top = self.mix(top + F.interpolate(middle, scale_factor=2)).relu_()
+        middle = self.merge(F.interpolate(coarse, scale_factor=2).add_(middle))
+        top = self.mix(F.interpolate(middle, scale_factor=2).add_(top)).relu_()
         shape, level = enlarge(self.head(top).float().contiguous(), 2).chunk(2, 1)
 
         votes = self.pooled(coarse).float()
@@ -191,8 +191,8 @@ class UNet(nn.Module):
         top = self.enter_top(self.stem(_fold(inputs)).add_(offsets[0]))
         middle = self.enter_middle(self.to_middle(top).add_(offsets[1]))
         low = self.bottom(self.to_low(middle).add_(offsets[2]))
-        middle = self.leave_middle(middle + F.interpolate(self.from_low(low), scale_factor=2))
-        top = self.leave_top(top + F.interpolate(self.from_middle(middle), scale_factor=2))
+        middle = self.leave_middle(F.interpolate(self.from_low(low), scale_factor=2).add_(middle))
+        top = self.leave_top(F.interpolate(self.from_middle(middle), scale_factor=2).add_(top))
         return self.head(top).float().contiguous()
 
 
