@@ -94,6 +94,18 @@ def test_nothing_of_a_hidden_pixel_reaches_the_networks():
     assert torch.allclose(*means, atol=1e-3)
 
 
+@pytest.mark.parametrize("slots", [0, 1])
+def test_absent_contexts_can_be_left_out(slots):
+    generator, d_net = torch.Generator().manual_seed(0), Model.load().vdn.d_net
+    values, context = (torch.randn(2, count, 32, 32, generator=generator) for count in (1, 4))
+    ones, counts = torch.ones_like(values), (torch.arange(4) < slots).float().expand(2, 4)
+    whole, short = (
+        d_net(gather(Planes(values, ones, kept, counts, 0.02 * ones[..., :1, :1]), ones, torch.zeros(2, 7))).mean
+        for kept in (context, context[:, :slots])
+    )
+    assert torch.allclose(whole, short, atol=1e-4)
+
+
 def test_penalty_gradients_are_those_of_the_gaussian_kl_divergence():
     posterior = Posterior.at_random(1, torch.Generator().manual_seed(0))
     mean, spread = (item.clone().requires_grad_() for item in (posterior.mean, posterior.spread))

@@ -30,7 +30,7 @@ class Planes(NamedTuple):
 
     values: Tensor  # (N, 1, H, W)
     valid: Tensor  # (N, 1, H, W), 1 or 0
-    context: Tensor  # (N, CONTEXTS, H, W); equal to `values` where it is unknown
+    context: Tensor  # (N, up to CONTEXTS, H, W), without absent ones at the end; equal to `values` where unknown
     counts: Tensor  # (N, CONTEXTS): planes averaged into each context, 0 if it is absent
     floor: Tensor  # (N, 1, 1, 1): the smallest amplitude that is taken for noise
 
@@ -106,8 +106,9 @@ def gather(planes: Planes, noise_variance: Tensor, correlation: Tensor) -> Evide
     values, base = centre(planes)
     scale = torch.maximum(local_mean(noise_variance.sqrt(), planes.valid, 4), 0.1 * planes.floor)
     slope = torch.log(scale / blur(scale, GRID))
-    offsets = (planes.context - values) * (planes.counts > 0)[..., None, None]
-    offsets = (offsets - local_mean(offsets, planes.valid, GRID)) * planes.valid
+    offsets = (planes.context - values) * (planes.counts[:, : planes.context.shape[1], None, None] > 0)
+    if offsets.numel():
+        offsets = (offsets - local_mean(offsets, planes.valid, GRID)) * planes.valid
     weights = (planes.counts > 0) * (1 + planes.counts.clamp_min(1).log()) / 2
     maps = torch.cat([values, planes.valid, base, scale, slope, offsets], 1)
     return Evidence(maps, torch.cat([3 * correlation, weights], 1))
@@ -187,8 +188,10 @@ class UNet(nn.Module):
         self.head = _conv(top, outputs)
 
     def outputs(self, inputs: list[Tensor], offsets: Sequence[Tensor | float] = (0, 0, 0)) -> Tensor:
-        """At half the resolution. Each level's features start from one of the `offsets`."""
-        top = self.enter_top(self.stem(_fold(inputs)).add_(offsets[0]))
+        """At half the resolution. Each level's features start from one of the `offsets`. Missing inputs count as 0."""
+        folded = _fold(inputs)
+        top = F.conv2d(folded, self.stem.weight[:, : folded.shape[1]], self.stem.bias, padding=1)
+        top = self.enter_top(top.add_(offsets[0]))
         middle = self.enter_middle(self.to_middle(top).add_(offsets[1]))
         low = self.bottom(self.to_low(middle).add_(offsets[2]))
         middle = self.leave_middle(F.interpolate(self.from_low(low), scale_factor=2).add_(middle))
@@ -209,7 +212,7 @@ class DNet(UNet):
         self.traits = nn.Linear(len(LAGS) + CONTEXTS, sum(widths))
 
     def forward(self, evidence: Evidence) -> Estimate:
-        values, valid, base, scale, slope, offsets = evidence.maps.split([1] * 5 + [CONTEXTS], 1)
+        values, valid, base, scale, slope, offsets = evidence.maps.tensor_split([1, 2, 3, 4, 5], 1)
         fine = fine_band(values)
         wide = compress((values - base) / scale, 6) / 2
         inputs = [compress(fine / scale, 6), wide, 1 - valid, 2 * slope, compress(offsets / scale, 4) / 2]

@@ -91,8 +91,8 @@ class WindowReader:
         neighbours = self._neighbours(region.place)
         frames = self._frames(region, own, [place for places in neighbours for place in places])
         groups = [_average([frames[*place.values()] for place in places], own.values) for places in neighbours]
-        context = np.repeat(own.values[:, None], CONTEXTS, 1)
-        counts = np.zeros(context.shape[:2], np.float32)
+        context = np.repeat(own.values[:, None], len(groups) or bool(self.relations.mixing), 1)
+        counts = np.zeros((len(context), CONTEXTS), np.float32)
         for slot, (mean, count) in enumerate(groups):
             context[:, slot], counts[:, slot] = mean, count
         planes = self._planes(own.values, context, counts)
