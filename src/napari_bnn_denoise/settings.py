@@ -39,7 +39,7 @@ PRESETS = {
     "instant": Preset(steps=0, samples=4),
     "default": Preset(steps=70, samples=8),
     "best": Preset(
-        steps=700, samples=32, keep=0.75, anchor=0.3, rate=2.5e-4,
+        steps=750, samples=32, keep=0.75, anchor=0.3, rate=3e-4, bias_pace=5,
         pull=10, spread=2e-3, twins=True,
     ),
     "paper": Preset(
