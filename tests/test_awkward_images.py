@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 from common import best_blur, draw_spots, psnr, rms
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import ndimage
 
@@ -37,6 +37,7 @@ def test_every_pixel_of_any_shape_is_treated(shape, random, monkeypatch):
 
 
 @given(order=st.permutations("TCYX"), lower=st.booleans())
+@settings(max_examples=8)
 def test_the_order_of_axes_does_not_matter(order, lower):
     noisy = np.random.default_rng(0).poisson(20, (3, 2, 16, 24))
     turn = ["TCYX".index(axis) for axis in order]

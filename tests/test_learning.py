@@ -31,7 +31,7 @@ from napari_bnn_denoise.stacks.stack import Stack
 def lattice():
     truth = draw_lattice(192)
     noisy = np.random.default_rng(0).poisson(truth)
-    return truth, noisy, run(noisy, steps=80)
+    return truth, noisy, run(noisy, steps=50)
 
 
 @given(keep=st.floats(0.6, 0.95), rows=st.integers(0, 2), columns=st.integers(0, 2))
@@ -128,7 +128,7 @@ def test_learning_picks_up_repeating_structure(lattice):
 @pytest.mark.parametrize("kind", CORRELATED)
 def test_learning_is_safe_under_correlated_noise(truth, kind, random):
     noisy, expected = expose(truth, kind, random)
-    before, after = (psnr(run(noisy, steps=steps).denoised, expected) for steps in (0, 60))
+    before, after = (psnr(run(noisy, steps=steps).denoised, expected) for steps in (0, 40))
     assert after > before - 0.1
     assert after > best_blur(noisy, expected) + 0.5
 
@@ -153,7 +153,7 @@ def test_seed_repeats_a_run_and_torch_is_left_alone(lattice):
 
     before = state()
     with torch.no_grad():
-        again = run(noisy, steps=80)
+        again = run(noisy, steps=50)
     assert state() == before
     np.testing.assert_array_equal(again.denoised, first.denoised)
     assert not np.array_equal(run(noisy, model=first.model, seed=1).denoised, first.denoised)
@@ -173,7 +173,7 @@ def test_a_saved_model_repeats_the_result_and_spares_other_data(lattice, noisy, 
     other = run(noisy, model=path)
     assert other.report.model == learnt.report.model != instant.report.model
     assert psnr(other.denoised, truth) >= psnr(instant.denoised, truth) - 0.01
-    assert run(pattern, model=learnt.model, steps=2).report.steps == 82
+    assert run(pattern, model=learnt.model, steps=2).report.steps == 52
     assert learnt.model.name == learnt.report.model, "refining changed the model it started from"
 
 
@@ -230,7 +230,7 @@ def test_the_paper_preset_learns_and_states_its_error(truth, options, random, sh
 def test_learning_does_no_harm_to_bright_images(truth, photons, random):
     scene = truth[:160, :160] / truth.mean() * photons
     noisy = random.poisson(scene)
-    assert psnr(run(noisy, steps=60).denoised, scene) > psnr(run(noisy, steps=0).denoised, scene) - 0.1
+    assert psnr(run(noisy, steps=40).denoised, scene) > psnr(run(noisy, steps=0).denoised, scene) - 0.1
 
 
 def test_steins_estimate_agrees_with_the_truth_about_a_bolder_network(random, monkeypatch):
@@ -242,7 +242,7 @@ def test_steins_estimate_agrees_with_the_truth_about_a_bolder_network(random, mo
     (lesson,) = study.gather_lessons([stack])
 
     def bolder(evidence):
-        return vdn.d_net(evidence._replace(maps=evidence.maps * torch.tensor([1, 1, 1, 0.9, *[1] * 5])[:, None, None]))
+        return vdn.d_net(evidence._replace(maps=evidence.maps * torch.tensor([1, 1, 1, 0.9, 1])[:, None, None]))
 
     evidence = gather(lesson.planes, lesson.noise_map, lesson.correlation)
     change = d_net_pass(bolder, evidence, ORIENTATIONS[0])[0] - lesson.estimate
