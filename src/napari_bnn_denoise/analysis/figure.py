@@ -15,9 +15,8 @@ if TYPE_CHECKING:
 def draw_page(report: Report, raw: np.ndarray, denoised: np.ndarray, uncertainty: np.ndarray) -> Figure:
     """Shows the first channel, in the middle of its middle plane."""
     channel = report.channels[0]
-    low, high = np.percentile(
-        np.nan_to_num(denoised[~np.isnan(denoised)] if np.isfinite(denoised).any() else denoised), [0.1, 99.9]
-    )
+    known = denoised[np.isfinite(denoised)]
+    low, high = np.percentile(known, [0.1, 99.9]) if known.size else (0, 0)
     reach = 3 * channel.sigma or 1
     figure = Figure((12.5, 8), dpi=130, layout="constrained")
     panels = figure.subplots(2, 3).ravel()

@@ -20,7 +20,8 @@ def double_answer(window: Window, raw: np.ndarray, halved: np.ndarray) -> Answer
     missing = np.isnan(window.cleaned.values)
     raw, inside = np.where(missing, np.nan, raw), np.s_[..., : raw.shape[1], : raw.shape[2]]
     uncertainty, mc_variance, noise = np.nan_to_num(halved[1:].astype(float)).repeat(2, 2).repeat(2, 3)[inside]
-    detail = np.nan_to_num(raw - double(halve(raw))[inside])
+    smooth = double(halve(raw))[inside]
+    detail = np.nan_to_num(raw - smooth)
     kept = 1 - np.minimum(_ratio(3 * LEFT * noise, detail**2, 1.5), 1)
     mean = double(halved[0].astype(float))[inside] + kept * detail
     error = uncertainty**2 + kept * LEFT * noise

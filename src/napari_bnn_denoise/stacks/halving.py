@@ -21,8 +21,8 @@ def double(planes: np.ndarray) -> np.ndarray:
     """Smooth planes that `halve` turns into these. Polynomials up to the fourth degree come back exactly."""
     for _ in range(2):
         padded = np.pad(planes, [(0, 0)] * (planes.ndim - 1) + [(2, 2)], "edge")
-        near, far = np.nan_to_num([padded[..., 3:-1] - padded[..., 1:-3], padded[..., 4:] - padded[..., :-4]])
-        slope = (22 * near - 3 * far) / 128
+        near, far = padded[..., 3:-1] - padded[..., 1:-3], padded[..., 4:] - padded[..., :-4]
+        slope = (22 * np.nan_to_num(near) - 3 * np.nan_to_num(far)) / 128
         planes = np.stack([planes - slope, planes + slope], -1).reshape(*planes.shape[:-1], -1).swapaxes(-1, -2)
     return planes
 

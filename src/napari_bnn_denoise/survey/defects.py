@@ -71,7 +71,8 @@ def _towering(plane: np.ndarray, *, clusters: bool) -> np.ndarray:
     if min(plane.shape) < 3:
         return hot
     padded = np.pad(plane, 1, mode="reflect")
-    height = plane - np.fmin(padded[1:-1, :-2], padded[1:-1, 2:])
+    lower: np.ndarray = np.fmin(padded[1:-1, :-2], padded[1:-1, 2:])  # in one expression, mypy takes minutes
+    height = plane - lower
     rises = height[::3, ::2][height[::3, ::2] > 0]
     rises = rises if rises.size >= 50 else height[height > 0]
     if not rises.size:
