@@ -36,7 +36,7 @@ class Preset:
 
 
 PRESETS = {
-    "instant": Preset(steps=0, samples=4),
+    "instant": Preset(steps=0, samples=2),
     "default": Preset(steps=70, samples=8),
     "best": Preset(
         steps=750, samples=32, keep=0.75, anchor=0.3, rate=3e-4, bias_pace=5,

@@ -23,6 +23,7 @@ from .doubling import double_answer
 from .draws import adapted_samples, fixed_samples, moments, paper_samples
 from .edges import restore_edges
 from .finishing import Answer, as_images, finish, sharpen_noise_map
+from .scales import blend_scales
 from .unmixing import unmix
 
 HALO = 64
@@ -106,6 +107,7 @@ class Sampler:
         mean, mc_variance = moments(drawn, first)
         if self._posterior and samples > 1:
             mean = keep_flux(mean, first, noise, window.components.valid)
+        mean = blend_scales(vdn, window, mean, noise, self.channel.component_noise.correlation, samples)
         if self.trust.twins:
             rebuilt = rebuild(window.components, self.channel.component_noise.members, mean, noise)
             # Where the estimate leans on each pixel, the exam's hidden ones say little.
