@@ -89,9 +89,15 @@ def hint_at_faint_spots(
     significance = significance / local_mean(significance.square(), planes.valid, BLOCK).clamp_min(1).sqrt()
     planes_seen = 1 + planes.counts.sum(1).view(-1, 1, 1, 1)
     hint = SPOT_HINT * strength * (noise / planes_seen).sqrt() * (significance - SPOT_THRESHOLD).clamp(0, 2.5)
-    photon = residual.new_tensor([line.gain / window.cleaned.unit for line in channel.lines]).view(-1, 1, 1, 1)
-    hint = hint * noise / (noise + 2 * photon**2).clamp_min(1e-30)
+    hint = hint * noise / (noise + 2 * photon_height(window, channel) ** 2).clamp_min(1e-30)
     return mean + hint, error + local_mean(hint**2, planes.valid, 8)
+
+
+def photon_height(window: Window, channel: Channel) -> Tensor:
+    """For each colour, on the window's scale."""
+    return window.planes.values.new_tensor([line.gain / window.cleaned.unit for line in channel.lines]).view(
+        -1, 1, 1, 1
+    )
 
 
 def restore_brightness(planes: Planes, mean: Tensor, noise: Tensor) -> Tensor:

@@ -107,7 +107,7 @@ class Sampler:
         mean, mc_variance = moments(drawn, first)
         if self._posterior and samples > 1:
             mean = keep_flux(mean, first, noise, window.components.valid)
-        mean = blend_scales(vdn, window, mean, noise, self.channel.component_noise.correlation, samples)
+        mean = blend_scales(vdn, self.channel, window, mean, noise, samples)
         if self.trust.twins:
             rebuilt = rebuild(window.components, self.channel.component_noise.members, mean, noise)
             # Where the estimate leans on each pixel, the exam's hidden ones say little.
