@@ -9,7 +9,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from ..model.filters import blur, box, local_mean
+from ..model.filters import blur, box, fill, fine_band, local_mean
 from ..model.networks import GRID, VDN, Planes, amplitude_floor, gather
 from ..model.passes import ORIENTATIONS, d_net_pass, s_net_pass
 from ..survey.channel import Channel
@@ -20,7 +20,8 @@ from .finishing import photon_height
 FACTORS = (3, 2, 4)  # one pass at each for every eight at full size
 ODDS = 0.1  # for an opinion, times its σ² over its error's variance
 MOST_ODDS = 0.7  # with more, faint spots lose flux
-SPARSE = 0.3  # photons a pixel, under which that limit rises
+SPOT = 4  # times the usual energy of the first estimate's detail: a bump that halves that limit
+SPARSE = 0.03  # photons a pixel, under which the limit rises
 CLOSE = 0.06  # of the shrunken plane's σ²: a squared difference that halves the odds
 DOUBT = 3  # noise that is correlated along both axes may be exp(DOUBT · correlation) times as loud at coarse scales
 SHRUNKEN_CORRELATION = 0.2  # the most that shrinking adds
@@ -43,14 +44,27 @@ def blend_scales(vdn: VDN, channel: Channel, window: Window, mean: Tensor, noise
         own = scale.shrink(noise).clamp_min(1e-30)
         loudest = doubt * (area / scale.factor**2).clamp_max(1) * own
         estimate, smoothness = _second_opinion(vdn, scale.planes(), loudest, most_correlation[:, 0, 0], number)
-        difference = (estimate - scale.shrink(mean)) * scale.valid
-        distance = box(F.max_pool2d(difference.square(), 3, 1, 1)) / (CLOSE * blur(loudest, 2))
-        most_odds = MOST_ODDS * (1 + SPARSE * photon_height(window, channel) ** 2 / blur(own, 4))
+        first = scale.shrink(mean)
+        difference = (estimate - first) * scale.valid
+        distance = _peak(difference.square()) / (CLOSE * blur(loudest, 2))
+        sparseness = SPARSE * photon_height(window, channel) ** 2 / blur(own, 4)
+        most_odds = MOST_ODDS * (_spotless(first, scale.valid) + sparseness.square())
         odds = doubt * torch.minimum(ODDS * smoothness, most_odds) / (1 + distance.square())
         odds = scale.enlarge(odds / count, "bilinear")
         change += odds * scale.enlarge(difference, "bicubic")
         total += odds
     return mean + change / total
+
+
+def _spotless(estimate: Tensor, valid: Tensor) -> Tensor:
+    """1, but near 0 at a bright bump that stands out from the ripples around it."""
+    detail = fine_band(fill(estimate, valid, local_mean(estimate, valid, 2))) * valid
+    usual = local_mean(detail.square(), valid, GRID).clamp_min(1e-30)
+    return 1 / (1 + (_peak(detail.clamp_min(0).square()) / (SPOT * usual)).square())
+
+
+def _peak(energy: Tensor) -> Tensor:
+    return box(F.max_pool2d(energy, 3, 1, 1))
 
 
 def _second_opinion(
