@@ -15,7 +15,11 @@ def main():
     options = parser.parse_args()
     random = np.random.default_rng(0)
     scenes = [scene for _, scene in exact_truths(options.pairs)][2::6]
-    for kind, peak, read_noise in [*((kind, 30, 0.5) for kind in CORRELATED + SMOOTH), ("white", 1, 0)]:
+    for kind, peak, read_noise in [
+        *((kind, 30, 0.5) for kind in CORRELATED + SMOOTH),
+        ("white", 1, 0),
+        ("white", 0.05, 0),
+    ]:
         gains, covered = [], []
         for scene in scenes:
             noisy, truth = expose(peak * scene, kind, random, read_noise)

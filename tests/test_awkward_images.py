@@ -324,7 +324,7 @@ def test_a_multipliers_rare_photons_are_not_hot_pixels(truth, rate, pulse, rando
     noisy = random.normal(100 + random.gamma(4 * random.poisson(scene), pulse / 4)).round()
     result = quick(noisy)
     assert result.report.hot_pixels == 0
-    assert result.denoised.mean() - 100 == pytest.approx(noisy.mean() - 100, rel=0.05)
+    assert result.denoised.mean() - 100 == pytest.approx(noisy.mean() - 100, rel=0.02)
 
 
 @pytest.mark.parametrize(("share", "lowest"), [(0.001, 500), (0.01, 500), (0.01, 100)])

@@ -15,6 +15,7 @@ from ..survey.windows import BLOCK, Window
 
 SPOT_THRESHOLD = 0.75  # standard deviations of a matched filter
 SPOT_HINT = 0.11  # of σ, for each further one
+EVEN_BELOW = 0.1  # photons a pixel. Sparser ones are what σ² shows, and sharing light out by them would add to it.
 BEYOND_CEILING = 0.25  # of the range of brightness: the doubt deep in a saturated area
 
 
@@ -36,7 +37,8 @@ def finish(window: Window, channel: Channel, answer: Answer) -> Answer:
     noise = sharpen_noise_map(window, channel.lines, answer.mean, answer.noise)
     mean, error = defer_to_raw(window.planes, answer, noise)
     mean, error = hint_at_faint_spots(window, channel, mean, error, noise)
-    return Answer(restore_brightness(window.planes, mean, noise), error, answer.mc_variance, noise)
+    mean = restore_brightness(window.planes, mean, noise + EVEN_BELOW * photon_height(window, channel) ** 2)
+    return Answer(mean, error, answer.mc_variance, noise)
 
 
 def sharpen_noise_map(window: Window, lines: list[NoiseLine], mean: Tensor, noise: Tensor) -> Tensor:
