@@ -132,6 +132,15 @@ def test_a_flash_is_neither_lost_nor_smeared(truth, random):
     assert np.abs(shares[[3, 5]]).max() < 0.1
 
 
+def test_learning_from_a_still_pattern_does_not_dim_a_flash(random):
+    still = np.repeat(draw_lattice(96)[None], 7, 0)
+    flash = 30 * draw_spots((96, 96), [(48, 48)], 2)
+    noisy = random.poisson(still + flash * (np.arange(7) == 3)[:, None, None])
+    before, after = (run(noisy, "TYX", steps=steps) for steps in (0, 40))
+    assert rms(after.denoised - still) < 0.98 * rms(before.denoised - still)
+    assert after.denoised[3, 47:50, 47:50].mean() > before.denoised[3, 47:50, 47:50].mean() - 0.5
+
+
 def test_a_fixed_pattern_does_not_pass_for_signal(truth, random):
     still = np.repeat(20 + truth[None, :128, :128], 12, 0)
     pattern = random.normal(0, 2.5, (128, 128)) + random.normal(0, 1.5, 128)

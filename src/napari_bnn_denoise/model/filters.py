@@ -47,6 +47,11 @@ def keep_flux(refined: Tensor, estimate: Tensor, noise: Tensor, valid: Tensor) -
     return refined - share_out(gained, share, valid, 4)
 
 
+def stays_under(energy: Tensor, limit: Tensor) -> Tensor:
+    """Near 1 where it does, a half around a peak that reaches the limit, and near 0 around a higher one."""
+    return 1 / (1 + (box(F.max_pool2d(energy, 3, 1, 1)) / limit.clamp_min(1e-30)).square())
+
+
 def share_out(light: Tensor, share: Tensor, valid: Tensor, block: int) -> Tensor:
     """Gather smooth `light` in the pixels with the largest `share`, keeping its local mean."""
     return light * share / local_mean(share, valid, block).clamp_min(1e-30)

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..model.filters import box, fine_band, local_mean, share_out
+from ..model.filters import box, fine_band, local_mean, share_out, stays_under
 from ..model.networks import Planes
 from ..survey.channel import Channel
 from ..survey.colours import Mixing
@@ -15,6 +15,7 @@ from ..survey.windows import BLOCK, Window
 
 SPOT_THRESHOLD = 0.75  # standard deviations of a matched filter
 SPOT_HINT = 0.11  # of σ, for each further one
+EVENT = 25  # times the usual squared departure from the neighbouring planes
 EVEN_BELOW = 0.1  # photons a pixel. Sparser ones are what σ² shows, and sharing light out by them would add to it.
 BEYOND_CEILING = 0.25  # of the range of brightness: the doubt deep in a saturated area
 
@@ -31,6 +32,17 @@ class Answer(NamedTuple):
     def joined(self, mixing: Mixing) -> "Answer":
         """For the colours, if this one is for their components."""
         return Answer(mixing.join(self.mean), *(mixing.join(variance, 2) for variance in self[1:]))
+
+
+def keep_events(planes: Planes, learnt: Tensor, pretrained: Tensor) -> Tensor:
+    """Undo learning where a plane departs from its neighbours as few places do.
+
+    Lessons rarely hold a flash, so learning would lean on the neighbours there too.
+    """
+    counts = planes.counts[:, : planes.context.shape[1], None, None]
+    departure = ((pretrained - planes.context) * counts).sum(1, keepdim=True) * planes.valid
+    energy = (box(box(departure)) / counts.sum(1, keepdim=True).clamp_min(1)).square()
+    return pretrained.lerp(learnt, stays_under(energy, EVENT * local_mean(energy, planes.valid, BLOCK)))
 
 
 def finish(window: Window, channel: Channel, answer: Answer) -> Answer:

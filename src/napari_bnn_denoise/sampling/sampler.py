@@ -22,7 +22,7 @@ from .camera import denoise_camera
 from .doubling import double_answer
 from .draws import adapted_samples, fixed_samples, moments, paper_samples
 from .edges import restore_edges
-from .finishing import Answer, as_images, finish, sharpen_noise_map
+from .finishing import Answer, as_images, finish, keep_events, sharpen_noise_map
 from .scales import blend_scales
 from .unmixing import unmix
 
@@ -107,6 +107,8 @@ class Sampler:
         mean, mc_variance = moments(drawn, first)
         if self._posterior and samples > 1:
             mean = keep_flux(mean, first, noise, window.components.valid)
+            if self.channel.relations.axes:
+                mean = keep_events(window.components, mean, first)
         mean = blend_scales(vdn, self.channel, window, mean, noise, samples)
         if self.trust.twins:
             rebuilt = rebuild(window.components, self.channel.component_noise.members, mean, noise)

@@ -9,7 +9,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from ..model.filters import blur, box, fill, fine_band, local_mean
+from ..model.filters import blur, fill, fine_band, local_mean, stays_under
 from ..model.networks import GRID, VDN, Planes, amplitude_floor, gather
 from ..model.passes import ORIENTATIONS, d_net_pass, s_net_pass
 from ..survey.channel import Channel
@@ -46,10 +46,10 @@ def blend_scales(vdn: VDN, channel: Channel, window: Window, mean: Tensor, noise
         estimate, smoothness = _second_opinion(vdn, scale.planes(), loudest, most_correlation[:, 0, 0], number)
         first = scale.shrink(mean)
         difference = (estimate - first) * scale.valid
-        distance = _peak(difference.square()) / (CLOSE * blur(loudest, 2))
+        close = stays_under(difference.square(), CLOSE * blur(loudest, 2))
         sparseness = SPARSE * photon_height(window, channel) ** 2 / blur(own, 4)
         most_odds = MOST_ODDS * (_spotless(first, scale.valid) + sparseness.square())
-        odds = doubt * torch.minimum(ODDS * smoothness, most_odds) / (1 + distance.square())
+        odds = doubt * close * torch.minimum(ODDS * smoothness, most_odds)
         odds = scale.enlarge(odds / count, "bilinear")
         change += odds * scale.enlarge(difference, "bicubic")
         total += odds
@@ -59,12 +59,7 @@ def blend_scales(vdn: VDN, channel: Channel, window: Window, mean: Tensor, noise
 def _spotless(estimate: Tensor, valid: Tensor) -> Tensor:
     """1, but near 0 at a bright bump that stands out from the ripples around it."""
     detail = fine_band(fill(estimate, valid, local_mean(estimate, valid, 2))) * valid
-    usual = local_mean(detail.square(), valid, GRID).clamp_min(1e-30)
-    return 1 / (1 + (_peak(detail.clamp_min(0).square()) / (SPOT * usual)).square())
-
-
-def _peak(energy: Tensor) -> Tensor:
-    return box(F.max_pool2d(energy, 3, 1, 1))
+    return stays_under(detail.clamp_min(0).square(), SPOT * local_mean(detail.square(), valid, GRID))
 
 
 def _second_opinion(
