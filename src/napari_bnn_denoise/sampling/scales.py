@@ -71,9 +71,8 @@ def _second_opinion(
     noise = found.variance * (allowed / estimated.clamp_min(1e-30)).clamp(1e-3, 1)
     correlation = found.correlation
     correlation = correlation * most_correlation / correlation[:, :2].amax(1, keepdim=True).maximum(most_correlation)
-    estimate, error = d_net_pass(
-        vdn.d_net, gather(planes, noise, correlation), ORIENTATIONS[number % len(ORIENTATIONS)]
-    )
+    evidence = gather(planes, noise, correlation)
+    estimate, error = d_net_pass(vdn.d_net, evidence, ORIENTATIONS[number % len(ORIENTATIONS)])
     return estimate, blur(noise * planes.valid, 2) / blur(error * planes.valid, 2).clamp_min(1e-30)
 
 
