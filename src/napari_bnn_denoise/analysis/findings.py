@@ -34,6 +34,7 @@ class Findings:
     correlation_x: float
     correlation_y: float
     correlation: tuple[float, ...]  # at all the lags that S-Net measures
+    correlation_tail: float  # the noise's variance over a wide area, in units of what those lags explain
     row_stripes: float  # standard deviation of the offsets that were removed
     column_stripes: float
     colour_camera: bool  # whether the noise was taken for that of one
@@ -97,6 +98,7 @@ def describe_channel(channel: Channel, images: Images, trust: Trust, total_error
                 correlation_x=float(correlation[0]) * (noise > 0),
                 correlation_y=float(correlation[1]) * (noise > 0),
                 correlation=tuple(correlation.tolist()),
+                correlation_tail=float(channel.tail[colour]),
                 row_stripes=float(channel.stripes[colour, 0] ** 0.5),
                 column_stripes=float(channel.stripes[colour, 1] ** 0.5),
                 colour_camera=channel.camera is not None,

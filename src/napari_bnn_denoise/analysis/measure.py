@@ -16,6 +16,7 @@ from .report import Report
 
 READ_AT_ONCE = 2**22  # pixels
 HOT = 8  # times σ, from the estimate
+TAIL_AREA = 36  # pixels of a region that feels half of the noise's long tail
 
 
 class Totals(NamedTuple):
@@ -119,7 +120,9 @@ def _totals(
     for axis, size in enumerate(sigma.shape):
         bins = np.add.reduceat(bins, range(0, size, found.binning), axis)
     raw_variance = max(np.sum(bins * ndimage.correlate(bins, kernel, mode="constant")), 0.25 * np.sum(bins**2))
-    area = found.binning**2 * shared_area(np.array(found.correlation))
+    tail = 1 + (found.correlation_tail - 1) * inside.sum() / (inside.sum() + TAIL_AREA * found.binning**2)
+    raw_variance *= tail
+    area = found.binning**2 * tail * shared_area(np.array(found.correlation))
     area = max(area * np.sum(sigma**2) / max(np.sum(error**2), 1e-300), 1)
     shared = error
     for axis, size in enumerate(inside.shape):

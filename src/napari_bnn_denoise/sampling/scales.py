@@ -6,14 +6,14 @@ But small spots and grain look like noise, so an opinion counts only where it is
 
 import numpy as np
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 from ..model.filters import blur, fill, fine_band, local_mean, stays_under
-from ..model.networks import GRID, VDN, Planes, amplitude_floor, gather
+from ..model.networks import GRID, VDN, Planes, gather
 from ..model.passes import ORIENTATIONS, d_net_pass, s_net_pass
 from ..survey.channel import Channel
 from ..survey.noise import shared_area
+from ..survey.shrinking import Scale
 from ..survey.windows import Window
 from .finishing import photon_height
 
@@ -25,7 +25,6 @@ SPARSE = 0.03  # photons a pixel, under which the limit rises
 CLOSE = 0.06  # of the shrunken plane's σ²: a squared difference that halves the odds
 DOUBT = 3  # noise that is correlated along both axes may be exp(DOUBT · correlation) times as loud at coarse scales
 SHRUNKEN_CORRELATION = 0.2  # the most that shrinking adds
-MOSTLY_KNOWN = 0.6
 
 
 def blend_scales(vdn: VDN, channel: Channel, window: Window, mean: Tensor, noise: Tensor, samples: int) -> Tensor:
@@ -40,7 +39,7 @@ def blend_scales(vdn: VDN, channel: Channel, window: Window, mean: Tensor, noise
     count = max(samples * len(FACTORS) // len(ORIENTATIONS), 1)
     change, total = torch.zeros_like(mean), torch.ones_like(mean)
     for number in range(count):
-        scale = _Scale(window, FACTORS[number % len(FACTORS)], shift=number)
+        scale = Scale(window.components, window.region, FACTORS[number % len(FACTORS)], shift=number)
         own = scale.shrink(noise).clamp_min(1e-30)
         loudest = doubt * (area / scale.factor**2).clamp_max(1) * own
         estimate, smoothness = _second_opinion(vdn, scale.planes(), loudest, most_correlation[:, 0, 0], number)
@@ -74,31 +73,3 @@ def _second_opinion(
     evidence = gather(planes, noise, correlation)
     estimate, error = d_net_pass(vdn.d_net, evidence, ORIENTATIONS[number % len(ORIENTATIONS)])
     return estimate, blur(noise * planes.valid, 2) / blur(error * planes.valid, 2).clamp_min(1e-30)
-
-
-class _Scale:
-    """A coarser grid. It is fixed to the whole plane, so that tiles agree."""
-
-    def __init__(self, window: Window, factor: int, shift: int) -> None:
-        self.factor, self._whole, period = factor, window.components, GRID * factor
-        top, left = ((cut.start + shift) % period for cut in window.region[1:])
-        rows, columns = self._whole.values.shape[2:]
-        self._padding = (left, -(left + columns) % period, top, -(top + rows) % period)
-        self._inside = np.s_[..., top : top + rows, left : left + columns]
-        self._known = self._resample(self._whole.valid)
-        self.valid = (self._known > MOSTLY_KNOWN).float()
-
-    def planes(self) -> Planes:
-        values, context = self.shrink(torch.cat([self._whole.values, self._whole.context], 1)).tensor_split([1], 1)
-        return Planes(values, self.valid, context, self._whole.counts, amplitude_floor(values, self.valid) + 1e-7)
-
-    def shrink(self, image: Tensor) -> Tensor:
-        return self._resample(image * self._whole.valid) / self._known.clamp_min(0.1)
-
-    def enlarge(self, image: Tensor, mode: str) -> Tensor:
-        return F.interpolate(image, scale_factor=self.factor, mode=mode)[self._inside]
-
-    def _resample(self, image: Tensor) -> Tensor:
-        """Plain bins would fold fine noise over the correlated kind, and hide that from S-Net."""
-        padded = F.pad(image, self._padding)
-        return F.interpolate(padded, [size // self.factor for size in padded.shape[2:]], mode="bicubic", antialias=True)

@@ -18,6 +18,7 @@ from .defects import find_ceiling
 from .noise import NoiseLine, fit_noise_line
 from .oversampling import corner_energy, reveals_noise
 from .relations import relate
+from .shrinking import noise_tail
 from .stripes import stripe_variance
 from .texture import NoiseProfile, profile_noise
 from .windows import Relations, WindowReader
@@ -44,6 +45,7 @@ class Channel:
     component_noise: NoiseProfile  # the same, unless colours are mixed and no camera's
     camera: Camera | None  # if a colour camera made the noise
     lines: list[NoiseLine]
+    tail: np.ndarray  # the noise's variance over a wide area, in units of what its correlation explains
     ceiling: np.ndarray  # the level of saturation
     span: tuple[float, float]  # from black to white, for the paper's network
     stripes: np.ndarray  # variance of row and of column offsets
@@ -133,8 +135,9 @@ def survey(stack: Stack, place: Place, vdn: VDN, device: torch.device, *, contex
         reader = WindowReader(stack, typical_stripes, ceiling, Relations(mixing=mixing), device)
         of_components = profile_noise(vdn, [reader.read(region) for region in regions], mixing.members, planewise)[0]
     span = _span(stack, intensities)
+    tail = np.ones(stack.colours) if camera else noise_tail(vdn, windows, variances, noise.correlation)
     channel = Channel(
-        stack, place, regions, noise, of_components, camera, lines, ceiling, span, typical_stripes, relations
+        stack, place, regions, noise, of_components, camera, lines, tail, ceiling, span, typical_stripes, relations
     )
     if binning and min(stack.plane_shape) >= SMALLEST_HALVED and (corners := corner_energy(windows, binning)) < np.inf:
         halved = survey(halved_stack(stack, without_defects), place, vdn, device, context=context, binning=2 * binning)
